@@ -1,0 +1,93 @@
+#include "base/files.h"
+
+#include <absl/strings/str_cat.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <sstream>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace reins {
+namespace {
+
+std::string LastSystemError() { return std::generic_category().message(errno); }
+
+[[noreturn]] void FailWriting(const std::filesystem::path& path) {
+  throw Error(absl::StrCat("cannot write ", path.string(), ": ", LastSystemError()));
+}
+
+}  // namespace
+
+std::string ReadFile(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) throw InputError(path.string() + " is a folder, not a file");
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw InputError(absl::StrCat("cannot read ", path.string(), ": ", LastSystemError()));
+  std::ostringstream bytes;
+  bytes << file.rdbuf();
+  return std::move(bytes).str();
+}
+
+std::string ReadText(const std::filesystem::path& path) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string text = ReadFile(path);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text;
+}
+
+Json ReadJson(const std::filesystem::path& path) {
+  try {
+    return Json::parse(ReadText(path));
+  } catch (const Json::exception& error) {
+    throw InputError(absl::StrCat(path.string(), " is not valid JSON: ", error.what()));
+  }
+}
+
+DurableFile::DurableFile(std::filesystem::path path)
+    : path_(std::move(path)),
+      unfinished_(absl::StrCat(path_.string(), ".", getpid(), ".unfinished")),
+      descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) FailWriting(path_);
+}
+
+DurableFile::~DurableFile() {
+  close(descriptor_);
+  unlink(unfinished_.c_str());
+}
+
+void DurableFile::Append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno != EINTR) {
+      FailWriting(path_);
+    }
+  }
+}
+
+void DurableFile::Commit() {
+  if (fsync(descriptor_) != 0) FailWriting(path_);
+  RenameDurably(unfinished_, path_);
+}
+
+void WriteFileDurably(const std::filesystem::path& path, std::string_view bytes) {
+  DurableFile file(path);
+  file.Append(bytes);
+  file.Commit();
+}
+
+void RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (rename(from.c_str(), to.c_str()) != 0) FailWriting(to);
+  const int folder = open(std::filesystem::absolute(to).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) FailWriting(to);
+  const int synced = fsync(folder);
+  close(folder);
+  if (synced != 0) FailWriting(to);
+}
+
+}  // namespace reins

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+
+namespace reins {
+
+// These throw InputError, naming the file. ReadText and ReadJson drop a leading byte-order mark.
+std::string ReadFile(const std::filesystem::path& path);
+std::string ReadText(const std::filesystem::path& path);
+Json ReadJson(const std::filesystem::path& path);
+
+// Writes a file that appears whole or not at all, and is on the disk once Commit returns. Failures throw Error.
+class DurableFile {
+ public:
+  explicit DurableFile(std::filesystem::path path);
+  ~DurableFile();
+  DurableFile(const DurableFile&) = delete;
+  DurableFile& operator=(const DurableFile&) = delete;
+
+  void Append(std::string_view bytes);
+  void Commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path unfinished_;
+  int descriptor_;
+};
+
+void WriteFileDurably(const std::filesystem::path& path, std::string_view bytes);
+
+// Renames a file or folder, and syncs the folder that now holds it.
+void RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+}  // namespace reins

@@ -1,0 +1,4 @@
+# Each file registers its own command.
+file(GLOB commands CONFIGURE_DEPENDS *.cpp)
+add_executable(reins ${commands})
+target_link_libraries(reins PRIVATE reins_spec CLI11::CLI11)

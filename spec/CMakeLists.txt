@@ -1,0 +1,5 @@
+reins_library(spec
+  SOURCES batch.cpp
+  USES reins_base)
+
+add_subdirectory(config)

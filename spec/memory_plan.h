@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "spec/model_shape.h"
+#include "spec/settings.h"
+
+namespace reins {
+
+// Tokens in a page of the KV cache.
+inline constexpr int64_t kPageTokens = 64;
+
+struct DeviceBudget {
+  bool cuda = false;
+  int64_t bytes = 0;  // What the device offers; EngineSettings::memory_limit_gib may lower it.
+};
+
+// How one worker spends its memory, for all its roles. Made once, at start-up.
+struct MemoryPlan {
+  bool bfloat16 = false;
+  int64_t state_bytes = 0;    // Weights, reference, masters, gradients and Adam state.
+  int64_t cache_bytes = 0;    // The KV cache, which holds training's activations between rollouts.
+  int64_t scratch_bytes = 0;  // Short-lived tensors.
+
+  int64_t cache_pages = 0;         // Pages that generation may use.
+  int64_t decode_rows = 0;         // Most sequences in a decode step.
+  int64_t micro_batch_tokens = 0;  // Packing stops here, though one longer sample still runs, alone.
+  int64_t stored_tokens = 0;       // A micro-batch with more tokens recomputes its activations.
+  int64_t head_rows = 0;           // Rows of logits that exist at once.
+
+  int64_t TotalBytes() const { return state_bytes + cache_bytes + scratch_bytes; }
+};
+
+// Throws InputError, with what would fit, if the job cannot run in the budget.
+MemoryPlan PlanMemory(const ModelShape& shape, const EngineSettings& settings, const DeviceBudget& device);
+
+}  // namespace reins
