@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/prompt_format.h"
+#include "spec/config/job_config.h"
+
+namespace reins {
+
+// What the rows of one data.train or data.validation entry share.
+struct RowSource {
+  std::string name;  // The file, or the entry's key if Reins wrote the rows.
+  PromptFormat prompt_format;
+  std::optional<std::string> system_prompt;
+};
+
+// A question and its answer. JSON is held as text, which is several times smaller than a parsed tree.
+struct Row {
+  std::shared_ptr<const RowSource> source;
+  int64_t line = 0;      // From 1.
+  std::string record;    // The JSON object that the row was read from.
+  std::string messages;  // A JSON array: the conversation before the answer, without the source's prompts.
+  std::string ground_truth;
+
+  // Such as "questions.jsonl:12".
+  std::string Location() const;
+};
+
+// Rows are shared, so that a repeated data set costs a pointer a row.
+using Dataset = std::vector<std::shared_ptr<const Row>>;
+
+struct JobData {
+  Dataset train;
+  Dataset validation;  // The rows held out of data.train, then data.validation.
+};
+
+// Reads and checks every row, and tokenises none. A bad row throws InputError, naming its file, line and field.
+JobData OpenData(const DataConfig& config);
+
+}  // namespace reins
