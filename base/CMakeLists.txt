@@ -1,4 +1,4 @@
 reins_library(base
-  SOURCES error.cpp files.cpp
+  SOURCES error.cpp files.cpp logging.cpp safetensors.cpp
   USES absl::strings absl::str_format nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads)
 target_compile_definitions(reins_base PUBLIC REINS_VERSION="${PROJECT_VERSION}")

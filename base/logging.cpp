@@ -1,0 +1,31 @@
+#include "base/logging.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+
+namespace reins {
+namespace {
+
+spdlog::logger MakeLogger(const char* pattern) {
+  spdlog::logger logger("reins", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
+  logger.set_pattern(pattern);
+  return logger;
+}
+
+void LogWithLevel(spdlog::level::level_enum level, std::string_view message) {
+  static spdlog::logger logger = MakeLogger("%^%l:%$ %v");
+  logger.log(level, spdlog::string_view_t(message));
+}
+
+}  // namespace
+
+void LogInfo(std::string_view message) {
+  static spdlog::logger logger = MakeLogger("%v");
+  logger.log(spdlog::level::info, spdlog::string_view_t(message));
+}
+
+void LogWarning(std::string_view message) { LogWithLevel(spdlog::level::warn, message); }
+
+void LogError(std::string_view message) { LogWithLevel(spdlog::level::err, message); }
+
+}  // namespace reins

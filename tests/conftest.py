@@ -1,0 +1,26 @@
+"""Fixtures that every Python test may use."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def build_dir() -> Path:
+    """The CMake build folder: programs are in bin/, and test programs in tests/bin/."""
+    folder = Path(os.environ.get("REINS_BUILD_DIR", ROOT / "build")).resolve()
+    if not folder.is_dir():
+        pytest.fail(f"{folder} does not exist: run `make build`, or set REINS_BUILD_DIR", pytrace=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def public_data() -> Path:
+    """The folder of public data sets, recipes and templates. Skips the test where there is none."""
+    folder = Path(os.environ.get("REINS_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()
+    if not folder.is_dir():
+        pytest.skip(f"no public test data at {folder}: set REINS_TEST_DATA")
+    return folder
