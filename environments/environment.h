@@ -11,7 +11,7 @@
 
 namespace reins {
 
-struct EnvironmentConfig;  // spec/config/job_config.h
+struct EnvConfig;  // spec/config/job_config.h
 
 struct ChatMessage {
   std::string role;
@@ -52,6 +52,6 @@ class Environment {
   virtual std::optional<std::string> ReviewTruths(std::span<const std::string> /*truths*/) const { return {}; }
 };
 
-std::unique_ptr<Environment> MakeEnvironment(const EnvironmentConfig& config);
+std::unique_ptr<Environment> MakeEnvironment(const EnvConfig& config);
 
 }  // namespace reins
