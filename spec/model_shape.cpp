@@ -1,0 +1,198 @@
+#include "spec/model_shape.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace reins {
+namespace {
+
+// Far above any real model, and low enough that a count of parameters fits 64 bits.
+constexpr int64_t kMostLayers = 1024;
+constexpr int64_t kMostHeads = 1024;
+constexpr int64_t kWidestHead = 1024;
+constexpr int64_t kLargestSize = int64_t{1} << 24;
+
+// What transformers assumes for a field that config.json leaves out. 0 means that it follows from other fields.
+struct Family {
+  std::string_view model_type;
+  std::string_view architecture;
+  int64_t vocab, mlp_width, kv_heads, head_dim, max_positions;
+};
+
+constexpr std::array<Family, 3> kFamilies{{
+    {"llama", "LlamaForCausalLM", 32000, 11008, 0, 0, 2048},
+    {"qwen2", "Qwen2ForCausalLM", 151936, 22016, 32, 0, 32768},
+    {"qwen3", "Qwen3ForCausalLM", 151936, 22016, 32, 128, 32768},
+}};
+
+// Typed access to a JSON object, in which null counts as absent.
+class Fields {
+ public:
+  Fields(const Json& object, std::string source) : object_(object), source_(std::move(source)) {
+    if (!object.is_object()) throw InputError(source_ + " must be a JSON object");
+  }
+
+  const Json* Find(const std::string& name) const {
+    const auto found = object_.find(name);
+    return found == object_.end() || found->is_null() ? nullptr : &*found;
+  }
+
+  bool IsNull(const std::string& name) const { return object_.contains(name) && Find(name) == nullptr; }
+
+  Fields Child(const std::string& name) const { return {*Find(name), absl::StrCat(source_, ": ", name)}; }
+
+  int64_t Size(const std::string& name, int64_t absent, int64_t most = kLargestSize) const {
+    const Json* value = Find(name);
+    if (value == nullptr && absent >= 1 && absent <= most) return absent;
+    if (value == nullptr || !value->is_number_integer() || *value < 1 || *value > most) {
+      Reject(name, absl::StrCat("use a whole number from 1 to ", most));
+    }
+    return value->get<int64_t>();
+  }
+
+  double Positive(const std::string& name, std::optional<double> absent = std::nullopt) const {
+    const Json* value = Find(name);
+    if (value == nullptr && absent) return *absent;
+    if (value == nullptr || !value->is_number() || *value <= 0) Reject(name, "use a number above 0");
+    return value->get<double>();
+  }
+
+  bool Flag(const std::string& name) const {
+    const Json* value = Find(name);
+    if (value != nullptr && !value->is_boolean()) Reject(name, "use true or false");
+    return value != nullptr && value->get<bool>();
+  }
+
+  void RequireIfPresent(const std::string& name, const Json& only, const char* feature) const {
+    const Json* value = Find(name);
+    if (value != nullptr && *value != only) {
+      Reject(name, absl::StrCat(feature, " is not implemented, so only ", only.dump(), " works"));
+    }
+  }
+
+  [[noreturn]] void Reject(const std::string& name, const std::string& advice) const {
+    const Json* value = Find(name);
+    throw InputError(
+        absl::StrCat(source_, ": ", name, " is ", value == nullptr ? "missing" : value->dump(), "; ", advice));
+  }
+
+ private:
+  const Json& object_;
+  std::string source_;
+};
+
+const Family& FindFamily(const Fields& fields) {
+  const Json* type = fields.Find("model_type");
+  const auto* family = std::ranges::find_if(
+      kFamilies, [&](const Family& candidate) { return type != nullptr && *type == candidate.model_type; });
+  if (family == kFamilies.end()) fields.Reject("model_type", "only llama, qwen2 and qwen3 are implemented");
+  const Json* architectures = fields.Find("architectures");
+  if (architectures != nullptr && !architectures->empty() && *architectures != Json::array({family->architecture})) {
+    fields.Reject("architectures", absl::StrCat("only ", std::string(family->architecture), " is implemented"));
+  }
+  return *family;
+}
+
+void RefuseSlidingWindow(const Fields& fields, int64_t layers) {
+  if (const Json* types = fields.Find("layer_types")) {
+    if (!std::all_of(types->begin(), types->end(), [](const Json& type) { return type == "full_attention"; })) {
+      fields.Reject("layer_types", "only full_attention is implemented");
+    }
+    return;
+  }
+  const Json* full_layers = fields.Find("max_window_layers");
+  const bool some_layer_slides = (full_layers == nullptr ? Json(28) : *full_layers) < layers;
+  if (fields.Flag("use_sliding_window") && !fields.IsNull("sliding_window") && some_layer_slides) {
+    fields.Reject("use_sliding_window", "sliding-window attention is not implemented");
+  }
+}
+
+void RefuseOtherSettings(const Fields& fields, const Family& family, int64_t layers) {
+  if (fields.Find("quantization_config") != nullptr) {
+    fields.Reject("quantization_config", "quantized weights are not implemented, so use the unquantized model");
+  }
+  const Json* activation = fields.Find("hidden_act");
+  if (activation == nullptr || *activation != "swish") {  // Another name for SiLU.
+    fields.RequireIfPresent("hidden_act", "silu", "another activation");
+  }
+  fields.RequireIfPresent("attention_dropout", 0, "dropout");
+  // A field that a family's code in transformers never reads changes nothing, whatever it says.
+  if (family.model_type != "qwen2") fields.RequireIfPresent("attention_bias", false, "a bias in this attention");
+  if (family.model_type == "llama") {
+    fields.RequireIfPresent("mlp_bias", false, "a bias in the MLP");
+  } else {
+    RefuseSlidingWindow(fields, layers);
+  }
+  fields.RequireIfPresent("partial_rotary_factor", 1, "partial rotary embedding");
+  fields.RequireIfPresent("rope_interleaved", false, "interleaved rotary embedding");
+}
+
+void ReadRope(const Fields& fields, ModelShape& shape) {
+  shape.rope_theta = fields.Positive("rope_theta", 10000);
+  // The older name wins, as in transformers.
+  const Json* scaling = fields.Find("rope_scaling");
+  const std::string name = scaling != nullptr && !scaling->empty() ? "rope_scaling" : "rope_parameters";
+  if (fields.Find(name) == nullptr) return;
+
+  const Fields rope = fields.Child(name);
+  shape.rope_theta = rope.Positive("rope_theta", shape.rope_theta);
+  rope.RequireIfPresent("partial_rotary_factor", 1, "partial rotary embedding");
+  if (rope.Find("full_attention") != nullptr) fields.Reject(name, "rope settings by layer type are not implemented");
+  const std::string type_name = rope.Find("rope_type") != nullptr ? "rope_type" : "type";
+  const Json* type = rope.Find(type_name);
+  if (type == nullptr || *type == "default") return;
+  if (*type != "llama3") rope.Reject(type_name, "only the default and llama3 rope types are implemented");
+
+  constexpr const char* kOriginal = "original_max_position_embeddings";
+  const Llama3RopeScaling llama3{
+      .factor = rope.Positive("factor"),
+      .low_freq_factor = rope.Positive("low_freq_factor"),
+      .high_freq_factor = rope.Positive("high_freq_factor"),
+      .original_max_positions = fields.Size(kOriginal, rope.Size(kOriginal, shape.max_positions)),
+  };
+  if (llama3.high_freq_factor < llama3.low_freq_factor) {
+    rope.Reject("high_freq_factor", "it cannot be below low_freq_factor");
+  }
+  shape.rope_scaling = llama3;
+}
+
+}  // namespace
+
+ModelShape ParseModelShape(const Json& config, const std::string& source) {
+  const Fields fields(config, source);
+  const Family& family = FindFamily(fields);
+
+  ModelShape shape;
+  shape.vocab = fields.Size("vocab_size", family.vocab);
+  shape.width = fields.Size("hidden_size", 4096);
+  shape.mlp_width = fields.Size("intermediate_size", family.mlp_width);
+  shape.layers = fields.Size("num_hidden_layers", 32, kMostLayers);
+  shape.heads = fields.Size("num_attention_heads", 32, kMostHeads);
+  const bool kv_heads_follow = family.kv_heads == 0 || fields.IsNull("num_key_value_heads");
+  shape.kv_heads = fields.Size("num_key_value_heads", kv_heads_follow ? shape.heads : family.kv_heads, kMostHeads);
+  shape.head_dim =
+      fields.Size("head_dim", family.head_dim == 0 ? shape.width / shape.heads : family.head_dim, kWidestHead);
+  shape.max_positions = fields.Size("max_position_embeddings", family.max_positions);
+  shape.qkv_bias = family.model_type == "qwen2";
+  shape.qk_norm = family.model_type == "qwen3";
+  shape.tied_embeddings = fields.Flag("tie_word_embeddings");
+  shape.norm_epsilon = fields.Positive("rms_norm_eps", 1e-6);
+
+  if (shape.heads % shape.kv_heads != 0) {
+    fields.Reject("num_key_value_heads", absl::StrCat("it must divide the ", shape.heads, " attention heads"));
+  }
+  if (shape.head_dim % 2 != 0) {
+    fields.Reject("head_dim", absl::StrCat("rotary embedding needs an even head size, not ", shape.head_dim));
+  }
+  RefuseOtherSettings(fields, family, shape.layers);
+  ReadRope(fields, shape);
+  return shape;
+}
+
+}  // namespace reins
