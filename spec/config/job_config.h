@@ -20,6 +20,9 @@
 #include "spec/workload.h"
 
 namespace reins {
+namespace config {
+class Recipe;
+}  // namespace config
 
 enum class Algorithm : uint8_t { kGrpo };
 
@@ -184,7 +187,8 @@ struct JobConfig {
   // Keys that the recipe sets and Reins does not need, each once. A whole subtree is named by its root.
   std::vector<std::string> keys_without_effect;
 
-  // The whole config with nothing left to inherit, interpolate or look up. ParseJobConfig reads either.
+  // The whole config, defaults included, with nothing left to inherit, interpolate or look up. ParseJobConfig reads
+  // either.
   std::string resolved_json;
   std::string resolved_yaml;
 
@@ -198,9 +202,13 @@ JobConfig LoadJobConfig(const std::filesystem::path& file, const std::vector<std
 // recipe with no `defaults`, which suits tests.
 JobConfig ParseJobConfig(std::string_view text, const std::vector<std::string>& overrides = {});
 
+// The second half of both of those, for a caller that also wants the recipe.
+JobConfig ReadJobConfig(const config::Recipe& recipe);
+
 EngineSettings MakeEngineSettings(const JobConfig& config);
 
-// The content of the model's config.json with policy.hf_config_overrides applied.
+// The content of the model's config.json with policy.hf_config_overrides applied. Throws InputError for a field that
+// the model does not have.
 Json ApplyConfigOverrides(const Json& model_config, const PolicyConfig& policy);
 
 }  // namespace reins

@@ -1,0 +1,229 @@
+#include "spec/config/key_check.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "base/error.h"
+#include "spec/config/key_table.h"
+#include "spec/config/recipe.h"
+#include "spec/config/scalars.h"
+#include "spec/config/yaml.h"
+
+namespace reins::config {
+namespace {
+
+constexpr size_t kMostUnknownKeysShown = 20;
+constexpr size_t kLargestSlip = 2;
+
+// The table as a tree. A node has a rule, or else is a section.
+struct KnownKey {
+  KeyPath key;
+  const KeyRule* rule = nullptr;
+  std::vector<KnownKey> below;
+
+  const KnownKey* Find(const std::string& name) const {
+    const auto found = std::ranges::find_if(below, [&](const KnownKey& known) { return known.key.back() == name; });
+    return found == below.end() ? nullptr : &*found;
+  }
+};
+
+const KnownKey& KnownKeys() {
+  static const KnownKey known = [] {
+    KnownKey root;
+    for (const KeyRule& rule : KeyRules()) {
+      KnownKey* node = &root;
+      for (const std::string& name : SplitKey(rule.key)) {
+        if (node->Find(name) == nullptr) node->below.push_back({.key = Below(node->key, name)});
+        node = &node->below[node->Find(name) - node->below.data()];
+      }
+      node->rule = &rule;
+    }
+    return root;
+  }();
+  return known;
+}
+
+// Levenshtein's, with letter case ignored.
+size_t EditDistance(const std::string& from, const std::string& to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t replaced = diagonal + (absl::ascii_tolower(letter) == absl::ascii_tolower(to[i - 1]) ? 0 : 1);
+      diagonal = row[i];
+      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+bool IsSlipFor(const std::string& name, const KnownKey& known) {
+  return name.size() <= known.key.back().size() + kLargestSlip && EditDistance(name, known.key.back()) <= kLargestSlip;
+}
+
+// A misspelling of a key in the same section, or the right name in the wrong section.
+std::string NearestKey(const KnownKey& section, const std::string& name) {
+  constexpr size_t kLongestName = 100;
+  const KnownKey* nearest = nullptr;
+  std::tuple<size_t, bool, bool> best;
+  std::vector<const KnownKey*> candidates{&KnownKeys()};
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    const KnownKey& parent = *candidates[i];
+    for (const KnownKey& known : parent.below) {
+      candidates.push_back(&known);
+      const size_t edits = EditDistance(name.substr(0, kLongestName), known.key.back());
+      const bool obeyed = known.rule == nullptr || known.rule->key_class == KeyClass::kObeyed;
+      const std::tuple cost{&parent == &section ? edits : (2 * edits) + kLargestSlip + 1, !obeyed,
+                            !StartsWith(known.key, section.key)};
+      if (nearest == nullptr || cost < best) std::tie(nearest, best) = std::tuple(&known, cost);
+    }
+  }
+  return JoinKey(nearest->key);
+}
+
+bool IsAmong(const KeyPath& key, const std::vector<KeyPath>& keys) {
+  return std::ranges::find(keys, key) != keys.end();
+}
+
+class KeyChecker {
+ public:
+  KeyChecker(const Recipe& recipe, const std::vector<KeyPath>& idle) : recipe_(recipe), idle_(idle) {}
+
+  void Run() {
+    Visit(recipe_.values(), {}, KnownKeys(), /*idle=*/false);
+    // Nothing else in a recipe matters if its algorithm is missing.
+    std::vector<std::string> problems = missing_algorithms_.empty() ? refusals_ : missing_algorithms_;
+    problems.insert(problems.end(), unknown_.begin(), unknown_.end());
+    if (problems.empty()) return;
+    std::string message = problems.size() == 1 ? problems[0]
+                                               : absl::StrCat("the config has ", problems.size(), " problems:\n  ",
+                                                              absl::StrJoin(problems, "\n  "));
+    if (missing_algorithms_.empty() && !cures_.empty()) {
+      absl::StrAppend(&message, "\nTo run it anyway, add: ", absl::StrJoin(cures_, " "));
+    }
+    throw InputError(message);
+  }
+
+ private:
+  void Visit(const Json& value, const KeyPath& key, const KnownKey& known, bool idle) {
+    idle = idle || IsAmong(key, idle_);
+    if (value.is_null()) return;
+    if (known.rule != nullptr) {
+      if (known.rule->key_class == KeyClass::kRefused && !idle) CheckAllowed(value, key, *known.rule);
+    } else if (value.is_array() && key == known.key && TakesList(JoinKey(key))) {
+      for (const auto& [index, item] : value.items()) Visit(item, Below(key, index), known, idle);
+    } else if (!value.is_object()) {
+      throw InputError(absl::StrCat(recipe_.NameKey(key), " is ", Show(value), "; it is a section, with keys such as ",
+                                    JoinKey(Below(key, known.below.front().key.back()))));
+    } else {
+      for (const auto& [name, child] : value.items()) {
+        if (const KnownKey* below = known.Find(name)) {
+          Visit(child, Below(key, name), *below, idle);
+        } else {
+          NoteUnknown(Below(key, name), known);
+        }
+      }
+    }
+  }
+
+  void NoteUnknown(const KeyPath& key, const KnownKey& section) {
+    const std::string& name = key.back();
+    const bool dotted = name.find('.') != std::string::npos;
+    if (unknown_.size() == kMostUnknownKeysShown) return;
+    if (TakesAnyKey(JoinKey(section.key)) && !dotted &&
+        std::ranges::none_of(section.below, [&](const KnownKey& known) { return IsSlipFor(name, known); })) {
+      return;
+    }
+    unknown_.push_back(absl::StrCat(recipe_.NameKey(key), " is an unknown key; ",
+                                    dotted ? "in a file, nest the parts of a key instead of joining them with dots"
+                                           : "the nearest is " + NearestKey(section, name)));
+  }
+
+  void CheckAllowed(const Json& value, const KeyPath& key, const KeyRule& rule) {
+    SizeBudget budget;
+    const Json allowed = ParseYaml(absl::StrCat("[", rule.allowed, "]"), rule.key, budget);
+    const Json typed = value.is_string() ? ArgumentScalar(value.get<std::string>()) : value;
+    if (std::find(allowed.begin(), allowed.end(), typed) != allowed.end()) return;
+
+    if (key.size() == 1 && std::ranges::count(AlgorithmSections(), key[0]) > 0) {
+      missing_algorithms_.push_back(absl::StrCat(recipe_.NameKey(key), ": ", rule.reason, "; Reins runs grpo"));
+      return;
+    }
+    refusals_.push_back(absl::StrCat(recipe_.NameKey(key), " is ", Show(value), "; ", rule.reason));
+    // An empty map would merge, and change nothing.
+    const Json cure = allowed[0].is_object() ? Json() : allowed[0];
+    cures_.push_back(absl::StrCat(JoinKey(key), "=", cure.is_string() ? cure.get<std::string>() : cure.dump()));
+  }
+
+  const Recipe& recipe_;
+  const std::vector<KeyPath>& idle_;
+  std::vector<std::string> missing_algorithms_;
+  std::vector<std::string> refusals_;
+  std::vector<std::string> cures_;
+  std::vector<std::string> unknown_;
+};
+
+class EffectFinder {
+ public:
+  EffectFinder(const std::vector<KeyPath>& idle, const std::set<KeyPath>& read) : idle_(idle), read_(read) {}
+
+  // Returns whether anything at or below `key` has an effect.
+  bool Visit(const Json& value, const KeyPath& key, const KnownKey* known) {
+    if (value.is_null() && known != nullptr && known->rule == nullptr) return false;
+    if (known == nullptr || IsAmong(key, idle_)) return List(key);
+    if (known->rule != nullptr) {
+      // A refused key that passed is at a value that asks for nothing: it is neither an effect nor worth a mention.
+      if (known->rule->key_class == KeyClass::kRefused) return WasRead(key);
+      return (known->rule->key_class == KeyClass::kObeyed && WasRead(key)) || List(key);
+    }
+    const size_t listed_before = listed_.size();
+    bool effect = false;
+    for (const auto& [name, child] : value.items()) {
+      effect |= Visit(child, Below(key, name), value.is_array() ? known : known->Find(name));
+    }
+    // A top-level section is never summed up by its name, which would read as if its defaults were ignored too.
+    if (!effect && listed_.size() > listed_before + 1 && key.size() > 1) {
+      listed_.resize(listed_before);
+      List(key);
+    }
+    return effect;
+  }
+
+  const std::vector<std::string>& listed() const { return listed_; }
+
+ private:
+  bool List(const KeyPath& key) {
+    listed_.push_back(JoinKey(key));
+    return false;
+  }
+
+  // It, something in it, or a map that holds it.
+  bool WasRead(KeyPath key) const {
+    if (const auto next = read_.lower_bound(key); next != read_.end() && StartsWith(*next, key)) return true;
+    while (!key.empty() && !read_.contains(key)) key.pop_back();
+    return !key.empty();
+  }
+
+  const std::vector<KeyPath>& idle_;
+  const std::set<KeyPath>& read_;
+  std::vector<std::string> listed_;
+};
+
+}  // namespace
+
+void CheckKeys(const Recipe& recipe, const std::vector<KeyPath>& idle) { KeyChecker(recipe, idle).Run(); }
+
+std::vector<std::string> KeysWithoutEffect(const Recipe& recipe, const std::vector<KeyPath>& idle,
+                                           const std::set<KeyPath>& read) {
+  EffectFinder finder(idle, read);
+  finder.Visit(recipe.values(), {}, &KnownKeys());
+  return finder.listed();
+}
+
+}  // namespace reins::config

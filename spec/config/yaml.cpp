@@ -1,0 +1,227 @@
+#include "spec/config/yaml.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <yaml-cpp/emitter.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <sstream>
+
+#include "base/error.h"
+#include "spec/config/scalars.h"
+
+namespace reins::config {
+namespace {
+
+constexpr const char* kPlainTag = "?";
+constexpr const char* kQuotedTag = "!";
+
+std::string Place(const std::string& source, const YAML::Mark& mark) {
+  return absl::StrCat(source, ":", mark.line + 1);
+}
+
+// Builds from the parser's events rather than from YAML::Node, so that an alias is counted before it is copied.
+class TreeBuilder : public YAML::EventHandler {
+ public:
+  TreeBuilder(std::string source, SizeBudget& budget) : source_(std::move(source)), budget_(budget) {}
+
+  Json TakeTree() { return std::move(tree_); }
+
+  void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { OnScalar(mark, kPlainTag, anchor, "null"); }
+
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& text) override {
+    place_ = Place(source_, mark);
+    Json value = ExpectsKey() ? Json(text) : Typed(tag, text);
+    budget_.Spend(value, open_.size(), place_);
+    if (ExpectsKey()) open_.back().key_merges = tag == kPlainTag && text == "<<";
+    Add(std::move(value), anchor);
+  }
+
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    place_ = Place(source_, mark);
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end()) throw ConfigError(place_, "an alias cannot be inside the value that it names");
+    budget_.Spend(found->second, open_.size(), place_);
+    Add(found->second, YAML::NullAnchor);
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    Open(Json::array(), mark, tag, anchor);
+  }
+  void OnSequenceEnd() override { Close(); }
+
+  void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    Open(Json::object(), mark, tag, anchor);
+  }
+  void OnMapEnd() override { Close(); }
+
+ private:
+  struct Container {
+    Json value;
+    YAML::anchor_t anchor;
+    Json merged = Json::object();    // What `<<` brought in.
+    std::optional<std::string> key;  // Read, and waiting for its value.
+    bool key_merges = false;
+  };
+
+  bool ExpectsKey() const { return !open_.empty() && open_.back().value.is_object() && !open_.back().key; }
+
+  Json Typed(const std::string& tag, const std::string& text) const {
+    if (tag == kQuotedTag || tag == "tag:yaml.org,2002:str") return text;
+    Json value = YamlScalar(text);
+    if (tag == kPlainTag || (tag == "tag:yaml.org,2002:int" && value.is_number_integer())) return value;
+    if (tag == "tag:yaml.org,2002:float" && value.is_number()) return value.get<double>();
+    RejectTag(tag);
+  }
+
+  [[noreturn]] void RejectTag(const std::string& tag) const {
+    throw ConfigError(place_, absl::StrCat("the tag ", tag, " is not supported here; write the value without it"));
+  }
+
+  void Open(Json empty, const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor) {
+    place_ = Place(source_, mark);
+    if (tag != kPlainTag && tag != kQuotedTag) RejectTag(tag);
+    budget_.Spend(empty, open_.size(), place_);
+    open_.push_back({.value = std::move(empty), .anchor = anchor});
+  }
+
+  void Close() {
+    Container done = std::move(open_.back());
+    open_.pop_back();
+    if (!done.merged.empty()) {
+      done.merged.update(done.value);
+      done.value = std::move(done.merged);
+    }
+    Add(std::move(done.value), done.anchor);
+  }
+
+  void Add(Json value, YAML::anchor_t anchor) {
+    if (anchor != YAML::NullAnchor) {
+      budget_.Spend(value, 0, place_);
+      anchors_[anchor] = value;
+    }
+    if (open_.empty()) {
+      tree_ = std::move(value);
+    } else if (open_.back().value.is_array()) {
+      open_.back().value.push_back(std::move(value));
+    } else {
+      AddToMap(open_.back(), std::move(value));
+    }
+  }
+
+  void AddToMap(Container& map, Json value) const {
+    if (!map.key) {
+      if (!value.is_string()) throw ConfigError(place_, "a key must be text; quote a value that starts with {");
+      if (map.value.contains(value.get<std::string>())) {
+        throw ConfigError(place_, absl::StrCat("the key ", Show(value), " appears twice in one map"));
+      }
+      map.key = value.get<std::string>();
+      return;
+    }
+    if (map.key_merges) {
+      MergeInto(map.merged, value.is_array() ? std::move(value) : Json::array({std::move(value)}));
+    } else {
+      map.value[*map.key] = std::move(value);
+      SizeBudget::CheckMapSize(map.value.size(), place_);
+    }
+    map.key.reset();
+    map.key_merges = false;
+  }
+
+  // Of a list of maps, the first to have a key gives its value.
+  void MergeInto(Json& merged, const Json& maps) const {
+    for (auto map = maps.rbegin(); map != maps.rend(); ++map) {
+      if (!map->is_object()) throw ConfigError(place_, "<< takes a map or a list of maps, not " + Show(*map));
+      merged.update(*map);
+      SizeBudget::CheckMapSize(merged.size(), place_);
+    }
+  }
+
+  std::string source_;
+  SizeBudget& budget_;
+  std::string place_;
+  std::vector<Container> open_;
+  std::map<YAML::anchor_t, Json> anchors_;
+  Json tree_;
+};
+
+void EmitText(const std::string& text, YAML::Emitter& out) {
+  const auto ordinary = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '/' || c == '.' || c == '-'; };
+  const bool plain = !text.empty() && (absl::ascii_isalpha(text[0]) || text[0] == '/' || text[0] == '_') &&
+                     std::ranges::all_of(text, ordinary) && YamlScalar(text).is_string();
+  if (!plain) out << YAML::DoubleQuoted;
+  out << text;
+}
+
+// PyYAML takes a number without a dot, such as 1e-08, for text.
+std::string FloatWord(double value) {
+  if (std::isnan(value)) return ".nan";
+  if (std::isinf(value)) return value > 0 ? ".inf" : "-.inf";
+  std::string word = Json(value).dump();
+  if (word.find('.') == std::string::npos) word.insert(word.find('e'), ".0");
+  return word;
+}
+
+void Emit(const Json& value, YAML::Emitter& out) {
+  if (value.is_object()) {
+    if (value.empty()) out << YAML::Flow;
+    out << YAML::BeginMap;
+    for (const auto& [name, child] : value.items()) {
+      EmitText(name, out);
+      Emit(child, out);
+    }
+    out << YAML::EndMap;
+  } else if (value.is_array()) {
+    if (std::all_of(value.begin(), value.end(), [](const Json& item) { return item.is_primitive(); }))
+      out << YAML::Flow;
+    out << YAML::BeginSeq;
+    for (const Json& item : value) Emit(item, out);
+    out << YAML::EndSeq;
+  } else if (value.is_string()) {
+    EmitText(value.get_ref<const std::string&>(), out);
+  } else if (value.is_null()) {
+    out << YAML::LowerNull << YAML::Null;
+  } else {
+    out << (value.is_number_float() ? FloatWord(value.get<double>()) : value.dump());
+  }
+}
+
+}  // namespace
+
+Json ParseYaml(const std::string& text, const std::string& source, SizeBudget& budget) {
+  std::istringstream stream(text);
+  try {
+    YAML::Parser parser(stream);
+    TreeBuilder first(source, budget);
+    parser.HandleNextDocument(first);
+    TreeBuilder second(source, budget);
+    if (parser.HandleNextDocument(second) && (!second.TakeTree().is_null() || parser)) {
+      throw ConfigError(source, "more follows the first YAML document; look for a --- line or a wrong indentation");
+    }
+    return first.TakeTree();
+  } catch (const YAML::Exception& error) {
+    throw ConfigError(Place(source, error.mark), "not valid YAML: " + error.msg);
+  }
+}
+
+std::string ToYaml(const Json& tree) {
+  YAML::Emitter out;
+  Emit(tree, out);
+  REINS_CHECK(out.good());
+  return absl::StrCat(out.c_str(), "\n");
+}
+
+}  // namespace reins::config
