@@ -3,6 +3,6 @@ reins_library(config
     # The language: files and overrides to a tree of values.
     tree.cpp scalars.cpp yaml.cpp overrides.cpp expression.cpp interpolation.cpp recipe.cpp
     # The meaning: that tree to a JobConfig.
-    key_table.cpp key_check.cpp setting.cpp
+    key_table.cpp key_check.cpp key_list.cpp setting.cpp
     job_config.cpp policy_section.cpp optimizer_section.cpp data_section.cpp model_overrides.cpp
   USES reins_spec yaml-cpp)

@@ -113,12 +113,7 @@ DataConfig ReadData(const Setting& data, const JobConfig& job) {
     data["train"].Reject("name the training data, such as {dataset_name: ResponseDataset, data_path: train.jsonl}");
   }
   for (const Setting& item : data["validation"].Items()) {
-    const Entry entry(item, data["default"]);
-    config.validation.push_back(ReadDataset(entry, job.grpo.seed));
-    if (config.validation.back().kind == DatasetKind::kArithmetic) {
-      entry["dataset_name"].Reject(
-          "its questions could be among the training ones; use data.train.split_validation_size");
-    }
+    config.validation.push_back(ReadDataset(Entry(item, data["default"]), job.grpo.seed));
     if (const Setting split = item["split_validation_size"]; split.IsSet() && ReadSplitSize(split) > 0) {
       split.Reject("only a data.train entry can hold rows out");
     }

@@ -18,7 +18,6 @@ namespace reins::config {
 namespace {
 
 constexpr size_t kMostUnknownKeysShown = 20;
-constexpr size_t kLargestSlip = 2;
 
 // The table as a tree. A node has a rule, or else is a section.
 struct KnownKey {
@@ -30,6 +29,10 @@ struct KnownKey {
     const auto found = std::ranges::find_if(below, [&](const KnownKey& known) { return known.key.back() == name; });
     return found == below.end() ? nullptr : &*found;
   }
+
+  bool Is(KeyClass key_class) const { return rule != nullptr && rule->key_class == key_class; }
+
+  bool HoldsObeyedKey() const { return Is(KeyClass::kObeyed) || std::ranges::any_of(below, &KnownKey::HoldsObeyedKey); }
 };
 
 const KnownKey& KnownKeys() {
@@ -64,12 +67,15 @@ size_t EditDistance(const std::string& from, const std::string& to) {
 }
 
 bool IsSlipFor(const std::string& name, const KnownKey& known) {
-  return name.size() <= known.key.back().size() + kLargestSlip && EditDistance(name, known.key.back()) <= kLargestSlip;
+  const std::string& right = known.key.back();
+  const size_t most_edits = std::max<size_t>(2, right.size() / 4);
+  return name.size() <= right.size() + most_edits && EditDistance(name, right) <= most_edits;
 }
 
 // A misspelling of a key in the same section, or the right name in the wrong section.
 std::string NearestKey(const KnownKey& section, const std::string& name) {
   constexpr size_t kLongestName = 100;
+  constexpr size_t kCostOfMoving = 3;
   const KnownKey* nearest = nullptr;
   std::tuple<size_t, bool, bool> best;
   std::vector<const KnownKey*> candidates{&KnownKeys()};
@@ -78,8 +84,7 @@ std::string NearestKey(const KnownKey& section, const std::string& name) {
     for (const KnownKey& known : parent.below) {
       candidates.push_back(&known);
       const size_t edits = EditDistance(name.substr(0, kLongestName), known.key.back());
-      const bool obeyed = known.rule == nullptr || known.rule->key_class == KeyClass::kObeyed;
-      const std::tuple cost{&parent == &section ? edits : (2 * edits) + kLargestSlip + 1, !obeyed,
+      const std::tuple cost{&parent == &section ? edits : (2 * edits) + kCostOfMoving, !known.HoldsObeyedKey(),
                             !StartsWith(known.key, section.key)};
       if (nearest == nullptr || cost < best) std::tie(nearest, best) = std::tuple(&known, cost);
     }
@@ -115,7 +120,7 @@ class KeyChecker {
     idle = idle || IsAmong(key, idle_);
     if (value.is_null()) return;
     if (known.rule != nullptr) {
-      if (known.rule->key_class == KeyClass::kRefused && !idle) CheckAllowed(value, key, *known.rule);
+      if (known.Is(KeyClass::kRefused) && !idle) CheckAllowed(value, key, *known.rule);
     } else if (value.is_array() && key == known.key && TakesList(JoinKey(key))) {
       for (const auto& [index, item] : value.items()) Visit(item, Below(key, index), known, idle);
     } else if (!value.is_object()) {
@@ -173,34 +178,28 @@ class EffectFinder {
  public:
   EffectFinder(const std::vector<KeyPath>& idle, const std::set<KeyPath>& read) : idle_(idle), read_(read) {}
 
-  // Returns whether anything at or below `key` has an effect.
-  bool Visit(const Json& value, const KeyPath& key, const KnownKey* known) {
-    if (value.is_null() && known != nullptr && known->rule == nullptr) return false;
-    if (known == nullptr || IsAmong(key, idle_)) return List(key);
-    if (known->rule != nullptr) {
-      // A refused key that passed is at a value that asks for nothing: it is neither an effect nor worth a mention.
-      if (known->rule->key_class == KeyClass::kRefused) return WasRead(key);
-      return (known->rule->key_class == KeyClass::kObeyed && WasRead(key)) || List(key);
+  void Visit(const Json& value, const KeyPath& key, const KnownKey* known) {
+    const bool tunes_backend = known == nullptr || known->Is(KeyClass::kNoEffect);
+    if (!tunes_backend && value.is_null()) return;
+    if (tunes_backend || IsAmong(key, idle_) || (known->Is(KeyClass::kObeyed) && !WasRead(key))) {
+      listed_.push_back(JoinKey(key));
+    } else if (known->rule == nullptr) {
+      VisitSection(value, key, *known);
     }
-    const size_t listed_before = listed_.size();
-    bool effect = false;
-    for (const auto& [name, child] : value.items()) {
-      effect |= Visit(child, Below(key, name), value.is_array() ? known : known->Find(name));
-    }
-    // A top-level section is never summed up by its name, which would read as if its defaults were ignored too.
-    if (!effect && listed_.size() > listed_before + 1 && key.size() > 1) {
-      listed_.resize(listed_before);
-      List(key);
-    }
-    return effect;
   }
 
   const std::vector<std::string>& listed() const { return listed_; }
 
  private:
-  bool List(const KeyPath& key) {
-    listed_.push_back(JoinKey(key));
-    return false;
+  void VisitSection(const Json& value, const KeyPath& key, const KnownKey& known) {
+    const size_t listed_before = listed_.size();
+    for (const auto& [name, child] : value.items()) {
+      Visit(child, Below(key, name), value.is_array() ? &known : known.Find(name));
+    }
+    if (listed_.size() > listed_before + 1 && !known.HoldsObeyedKey()) {
+      listed_.resize(listed_before);
+      listed_.push_back(JoinKey(key));
+    }
   }
 
   // It, something in it, or a map that holds it.

@@ -191,7 +191,8 @@ void AddGeneration(std::vector<KeyRule>& rules) {
       .Only("processed_logprobs", "logprobs_mode", "log-probs always follow temperature, top-k and top-p")
       .NoEffect("gpu_memory_utilization");
   Section(rules, "policy.generation.sglang_cfg").Only("1", "tp_size pp_size dp_size ep_size", kOneWorker);
-  Section(rules, "policy.generation.trtllm_cfg").Only("1", "tensor_parallel_size", kOneWorker);
+  Section(rules, "policy.generation.trtllm_cfg")
+      .Only("1", "tensor_parallel_size moe_tensor_parallel_size moe_expert_parallel_size", kOneWorker);
 }
 
 void AddData(std::vector<KeyRule>& rules) {

@@ -25,7 +25,7 @@ TorchCurve ReadLinear(const Setting& kwargs) {
   LinearLr curve;
   kwargs["start_factor"].Read(curve.start_factor, kZeroToOne);
   kwargs["end_factor"].Read(curve.end_factor, kZeroToOne);
-  kwargs["total_iters"].Read(curve.total_iters, kTicks);
+  kwargs["total_iters"].Read(curve.total_iters, kSomeTicks);
   return curve;
 }
 
@@ -33,7 +33,7 @@ TorchCurve ReadConstant(const Setting& kwargs) {
   RejectOtherNames(kwargs, {"factor", "total_iters"});
   ConstantLr curve;
   kwargs["factor"].Read(curve.factor, kZeroToOne);
-  kwargs["total_iters"].Read(curve.total_iters, kTicks);
+  kwargs["total_iters"].Read(curve.total_iters, kSomeTicks);
   return curve;
 }
 

@@ -202,7 +202,9 @@ void Emit(const Json& value, YAML::Emitter& out) {
 }  // namespace
 
 Json ParseYaml(const std::string& text, const std::string& source, SizeBudget& budget) {
-  std::istringstream stream(text);
+  // yaml-cpp overlooks an unclosed quote if a line break ends the text, and takes the rest of the file for one string.
+  const size_t end = text.find_last_not_of(" \t") + 1;
+  std::istringstream stream(end > 0 && text[end - 1] == '\n' ? text.substr(0, end) + "#" : text);
   try {
     YAML::Parser parser(stream);
     TreeBuilder first(source, budget);
@@ -213,6 +215,7 @@ Json ParseYaml(const std::string& text, const std::string& source, SizeBudget& b
     }
     return first.TakeTree();
   } catch (const YAML::Exception& error) {
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) throw ConfigError(source, "not valid YAML: a quote is not closed");
     throw ConfigError(Place(source, error.mark), "not valid YAML: " + error.msg);
   }
 }

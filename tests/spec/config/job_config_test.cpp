@@ -1,0 +1,341 @@
+#include "spec/config/job_config.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "spec/config/key_list.h"
+#include "spec/config/key_table.h"
+#include "spec/model_shape.h"
+#include "tests/spec/config/support.h"
+#include "tests/support/files.h"
+
+namespace reins {
+namespace {
+
+namespace fs = std::filesystem;
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using testing::InputErrorOf;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using testing::TempFolder;
+using ::testing::UnorderedElementsAre;
+
+using Overrides = std::vector<std::string>;
+
+constexpr const char* kShortRecipe = R"(
+grpo: {num_prompts_per_step: 4, num_generations_per_prompt: 8}
+policy: {model_name: owner/model}
+data: {train: {dataset_name: arithmetic}}
+)";
+
+JobConfig Job(const Overrides& overrides = {}) { return ParseJobConfig(kShortRecipe, overrides); }
+
+std::string ErrorOf(const Overrides& overrides) {
+  return InputErrorOf([&] { Job(overrides); });
+}
+
+TEST(JobConfig, AShortRecipeTakesDefaults) {
+  const JobConfig job = Job();
+  EXPECT_EQ(job.policy.train_global_batch_size, 32);
+  EXPECT_EQ(job.policy.tokenizer.name, "owner/model");
+  EXPECT_EQ(job.policy.generation.max_new_tokens, 512);
+  EXPECT_EQ(job.data.train[0].prompt_file, std::nullopt);
+  EXPECT_EQ(job.logger.log_dir, fs::current_path() / "logs");
+  EXPECT_EQ(RatesAt(job.policy.schedule, 0, 100).learning_rate, 5e-6);
+  EXPECT_FALSE(job.grpo.validation.Wanted());
+  EXPECT_TRUE(job.NeedsReference());
+  EXPECT_THAT(job.keys_without_effect, IsEmpty());
+  EXPECT_EQ(Job({"data.train.split_validation_size=0.1"}).grpo.validation.period, 10);
+}
+
+TEST(JobConfig, ALearningRateIsANumberHoweverItIsSpelled) {
+  for (const std::string rate : {"1e-6", "1.0e-6", "0.000001", "'1e-6'"}) {
+    const std::string text = "{grpo: {}, policy: {model_name: m, optimizer: {kwargs: {lr: " + rate + "}}}}";
+    EXPECT_EQ(ParseJobConfig(text, {"data.train.dataset_name=arithmetic"}).policy.schedule.base.learning_rate, 1e-6);
+    EXPECT_EQ(Job({"policy.optimizer.kwargs.lr=" + rate}).policy.schedule.base.learning_rate, 1e-6);
+  }
+  EXPECT_THAT(ErrorOf({"policy.optimizer.kwargs.lr=fast"}), HasSubstr(R"(policy.optimizer.kwargs.lr is "fast")"));
+}
+
+TEST(JobConfig, SettingsReachTheEngine) {
+  const EngineSettings engine = MakeEngineSettings(Job({
+      "cluster={device:cpu,memory_limit_gib:2.5}",
+      "policy={precision:float32,max_total_sequence_length:99,max_grad_norm:null,micro_batch_tokens:7}",
+      "policy.generation={temperature:0.5,top_p:0.75,top_k:3,kv_cache_tokens:640}",
+      "policy.optimizer.kwargs={betas:[0.8,0.9],eps:1e-5}",
+      "loss_fn={reference_policy_kl_penalty:0,reference_policy_kl_type:k2,kl_input_clamp_value:null}",
+      "loss_fn={kl_output_clamp_value:4,ratio_clip_min:0.1,ratio_clip_max:0.3,ratio_clip_c:3,token_level_loss:false}",
+      "loss_fn={use_importance_sampling_correction:true,use_on_policy_kl_approximation:true}",
+  }));
+  using ::testing::FieldsAre;
+  EXPECT_THAT(engine, FieldsAre(DeviceChoice::kCpu, Precision::kFloat32, 99, 32, false, FieldsAre(0.5F, 0.75F, 3),
+                                FieldsAre(0.8, 0.9, 1e-5, std::nullopt, true),
+                                FieldsAre(0.1, 0.3, 3.0, false, true, 0.0, KlEstimator::kK2, std::nullopt, 4.0, true),
+                                2.5, 7, 640));
+}
+
+TEST(JobConfig, TheEngineHasRoomForAValidationBatch) {
+  const JobConfig job = Job({"data.train.split_validation_size=100",
+                             "grpo={val_batch_size:50,max_val_samples:20,val_num_generations_per_prompt:3}"});
+  EXPECT_EQ(MakeEngineSettings(job).max_concurrent_responses, 60);
+}
+
+TEST(JobConfig, ValidationSamplesAsTrainingDoesUnlessTold) {
+  const Sampling sampling = Job({"policy.generation={top_p:0.5,top_k:9,val_temperature:0,val_top_k:-1}"})
+                                .policy.generation.validation_sampling;
+  EXPECT_EQ(sampling.temperature, 0);
+  EXPECT_EQ(sampling.top_p, 0.5);
+  EXPECT_EQ(sampling.top_k, 0);
+}
+
+TEST(JobConfig, ReadsStopsAndTheChosenBackendsContextLimit) {
+  const Overrides limits = {"policy.generation={vllm_cfg:{max_model_len:100},sglang_cfg:{context_length:200}}",
+                            "policy.generation={stop_token_ids:[2,7],stop_strings:['</a>']}"};
+  const JobConfig job = Job(limits);
+  EXPECT_EQ(job.policy.generation.max_model_len, 100);
+  EXPECT_EQ(job.data.max_input_seq_length, 100);
+  EXPECT_EQ(job.policy.generation.stop_token_ids, (Tokens{2, 7}));
+  EXPECT_THAT(job.policy.generation.stop_strings, ElementsAre("</a>"));
+  EXPECT_EQ(Job({limits[0], "policy.generation.backend=sglang"}).policy.generation.max_model_len, 200);
+}
+
+TEST(JobConfig, TellsTheKindsOfChatTemplateApart) {
+  const auto source = [](const std::string& value) {
+    return Job({"policy.tokenizer.chat_template=" + value}).policy.tokenizer.chat_template_source;
+  };
+  EXPECT_EQ(source("default"), ChatTemplateSource::kTokenizer);
+  EXPECT_EQ(source("null"), ChatTemplateSource::kNone);
+  EXPECT_EQ(source("chat.jinja"), ChatTemplateSource::kFile);
+  EXPECT_EQ(source("'{{ messages[0].content }}'"), ChatTemplateSource::kInline);
+}
+
+TEST(JobConfig, DataDefaultsFillOnlyWhatAnEntryLacks) {
+  const DataConfig data = Job({"grpo.seed=5", "data.default={prompt_file:p.txt,split_validation_size:8,repeat:2}",
+                               "data.train=[{dataset_name:GSM8K,data_path:a,prompt_file:null,seed:6},"
+                               "{dataset_name:arithmetic,operators:[*,-],max_operand:9}]",
+                               "data.validation={dataset_name:ResponseDataset,data_path:b,input_key:q}"})
+                              .data;
+  ASSERT_EQ(data.train.size(), 2);
+  EXPECT_EQ(data.train[0].prompt_file, std::nullopt);
+  EXPECT_EQ(data.train[0].input_key, "question");
+  EXPECT_EQ(data.train[0].seed, 6);
+  EXPECT_EQ(data.train[1].key, "data.train.1");
+  EXPECT_EQ(data.train[1].prompt_file, "p.txt");
+  EXPECT_EQ(data.train[1].seed, 5);
+  EXPECT_EQ(data.train[1].split_validation_size, 8);
+  EXPECT_EQ(data.train[1].arithmetic.operators, "*-");
+  EXPECT_EQ(data.validation[0].input_key, "q");
+  EXPECT_EQ(data.validation[0].repeat, 2);
+  EXPECT_EQ(data.validation[0].split_validation_size, 0);
+}
+
+TEST(JobConfig, FindsPathsFromTheWorkingDirectoryAndThenFromTheFileThatNamesThem) {
+  const TempFolder folder;
+  const fs::path top = fs::canonical(folder.path());
+  for (const char* file : {"base/prompt.txt", "base/LICENSE", "job/model/config.json", "job/prompt.txt", "job/rows"}) {
+    folder.Write(file, "");
+  }
+  folder.Write("base/base.yaml", R"(
+policy: {tokenizer: {name: "${policy.model_name}"}}
+data: {default: {prompt_file: prompt.txt, system_prompt_file: LICENSE}})");
+  const JobConfig job = LoadJobConfig(folder.Write("job/job.yaml", R"(
+defaults: ../base/base.yaml
+grpo: {}
+policy: {model_name: ./model/}
+data: {train: {dataset_name: gsm8k, data_path: rows}})"));
+
+  for (const JobConfig& same : {job, ParseJobConfig(job.resolved_json), ParseJobConfig(job.resolved_yaml)}) {
+    EXPECT_EQ(same.policy.model_name, top / "job/model");
+    EXPECT_EQ(same.policy.tokenizer.name, top / "job/model");
+    EXPECT_EQ(same.data.train[0].data_path, top / "job/rows");
+    EXPECT_EQ(same.data.train[0].prompt_file, top / "base/prompt.txt");
+    EXPECT_EQ(same.data.train[0].system_prompt_file, fs::canonical("LICENSE"));
+    EXPECT_EQ(same.resolved_json, job.resolved_json);
+  }
+}
+
+TEST(JobConfig, ResolvedTextIsNotInterpolatedAgain) {
+  const JobConfig job = Job({R"(policy.generation.stop_strings=['\${end}'])"});
+  EXPECT_THAT(ParseJobConfig(job.resolved_json).policy.generation.stop_strings, ElementsAre("${end}"));
+  EXPECT_THAT(ParseJobConfig(job.resolved_yaml).policy.generation.stop_strings, ElementsAre("${end}"));
+}
+
+TEST(JobConfig, RejectsWrongValuesWithWhatWouldWork) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"grpo.num_prompts_per_step=2.5", "whole number from 1"},
+      {"grpo.num_prompts_per_step=16000000", "samples"},
+      {"grpo.overlong_filtering=1", "true or false"},
+      {"grpo.val_period=5", "no validation data"},
+      {"grpo={advantage_clip_low:2,advantage_clip_high:1}", "cannot be above"},
+      {"grpo.stop_at_validation_metric=accuracy", "never validates"},
+      {"grpo.skip_reference_policy_logprobs_calculation=true", "reference_policy_kl_penalty=0"},
+      {"grpo=3", "it is a section"},
+      {"~grpo", "picks an algorithm"},
+      {"~policy.model_name", "policy.model_name is not set"},
+      {"policy.train_global_batch_size=5", "policy.train_global_batch_size=32"},
+      {"policy.precision=float16", "auto, bfloat16, float32"},
+      {"policy.generation.temperature=0", "only val_temperature"},
+      {"policy.generation.top_p=0", "above 0 and at most 1"},
+      {"policy.generation.stop_strings=['']", "not empty"},
+      {"policy.generation.vllm_cfg.precision=fp8", "vllm_cfg.precision is \"fp8\""},
+      {"policy.generation.vllm_cfg.precision=float32", "same as policy.precision"},
+      {"policy.tokenizer.chat_template=chatml", ".jinja"},
+      {"policy.optimizer.kwargs.lr=nan", "use a number"},
+      {"policy.optimizer.kwargs.betas=[0.9]", "two numbers"},
+      {"policy.scheduler={name:torch.optim.lr_scheduler.StepLR,kwargs:{gamma:1}}", "only these are implemented"},
+      {"policy.scheduler={name:torch.optim.lr_scheduler.LinearLR,kwargs:{factor:1}}", "takes start_factor"},
+      {"policy.scheduler=[{name:torch.optim.lr_scheduler.LinearLR},{milestones:[3]}]", "1 milestones"},
+      {"policy.megatron_cfg={enabled:true,scheduler:{end_weight_decay:0.5}}", "must equal"},
+      {"loss_fn.ratio_clip_c=1", "above 1"},
+      {"data.train.dataset_name=DeepScaler", "ResponseDataset, gsm8k"},
+      {"data.train.dataset_name=gsm8k", "data.train.data_path is not set"},
+      {"data.train.operators=[/]", "+, -, *"},
+      {"data.train.split_validation_size=2.5", "whole number of rows"},
+      {"env.math.math_verify_impl=dapo_math_verify", "hf_math_verify, last_number"},
+  };
+  for (const auto& [change, advice] : cases) EXPECT_THAT(ErrorOf({change}), HasSubstr(advice)) << change;
+  EXPECT_THAT(ErrorOf({"loss_fn.force_on_policy_ratio=true", "policy.train_global_batch_size=8"}),
+              HasSubstr("one optimizer step"));
+}
+
+TEST(JobConfig, SuggestsTheNearestKey) {
+  EXPECT_THAT(ErrorOf({"grpo.max_num_step=3"}), HasSubstr("nearest is grpo.max_num_steps"));
+  EXPECT_THAT(ErrorOf({"GRPO.seed=3"}), HasSubstr("nearest is grpo"));
+  EXPECT_THAT(ErrorOf({"policy.temperature=1"}), HasSubstr("nearest is policy.generation.temperature"));
+  EXPECT_THAT(ErrorOf({"policy.optimizer.lr=1"}), HasSubstr("nearest is policy.optimizer.kwargs.lr"));
+  EXPECT_THAT(ErrorOf({"+policy.generation.vllm_cfg.max_model_length=9"}), HasSubstr("vllm_cfg.max_model_len"));
+  EXPECT_THAT(InputErrorOf([] { ParseJobConfig("grpo.seed: 1"); }), HasSubstr("nest the parts"));
+}
+
+TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
+  Overrides overrides = {"cluster.gpus_per_node=8", "policy.dtensor_cfg.lora_cfg.enabled=true"};
+  EXPECT_THAT(ErrorOf(overrides),
+              AllOf(HasSubstr("cluster.gpus_per_node is 8"), HasSubstr("LoRA is not implemented"),
+                    HasSubstr("add: policy.dtensor_cfg.lora_cfg.enabled=false cluster.gpus_per_node=1")));
+  overrides.emplace_back("ppo.seed=1");
+  EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("ppo is not implemented"), Not(HasSubstr("LoRA"))));
+}
+
+TEST(JobConfig, EveryKeyIsRefusedOrListedAsItsRuleSays) {
+  for (const config::KeyRule& rule : config::KeyRules()) {
+    if (rule.key_class == config::KeyClass::kObeyed) continue;
+    Overrides overrides = {rule.key + "=77"};
+    if (rule.key.starts_with("policy.megatron_cfg")) overrides.emplace_back("policy.megatron_cfg.enabled=true");
+    if (rule.key.find("sglang") != std::string::npos) overrides.emplace_back("policy.generation.backend=sglang");
+    if (rule.key.find("trtllm") != std::string::npos) overrides.emplace_back("policy.generation.backend=trtllm");
+    if (rule.key.starts_with("data.validation")) overrides.emplace_back("data.validation.dataset_name=arithmetic");
+    if (rule.key_class == config::KeyClass::kRefused) {
+      EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr(rule.key), HasSubstr(rule.reason)));
+    } else if (rule.key != "policy.generation.backend") {
+      EXPECT_THAT(Job(overrides).keys_without_effect, ::testing::Contains(rule.key));
+    }
+  }
+}
+
+TEST(JobConfig, ListsKeysThatThisJobDoesNotUse) {
+  const JobConfig job =
+      Job({"policy.megatron_cfg={enabled:false,tensor_model_parallel_size:4,optimizer:{lr:1}}",
+           "grpo.reward_scaling={enabled:false,source_min:0,source_max:1}",
+           "grpo={normalize_rewards:false,use_leave_one_out_baseline:false}",
+           "grpo.adv_estimator={normalize_rewards:${..normalize_rewards},use_leave_one_out_baseline:true}",
+           "policy.generation.vllm_cfg={max_model_len:99,enforce_eager:true,swap_space:1}"});
+  EXPECT_FALSE(job.grpo.advantages.normalize_rewards);
+  EXPECT_TRUE(job.grpo.advantages.use_leave_one_out_baseline);
+  EXPECT_EQ(DescribeKeysWithoutEffect(job.keys_without_effect),
+            "Keys without effect:\n"
+            "  grpo.{reward_scaling, use_leave_one_out_baseline}\n"
+            "  policy.megatron_cfg\n"
+            "  policy.generation.vllm_cfg.{enforce_eager, swap_space}");
+}
+
+TEST(JobConfig, MegatronBringsItsOwnOptimizerAndSchedule) {
+  const JobConfig job = Job({
+      "policy.optimizer={name:torch.optim.SGD,kwargs:{lr:9}}",
+      "policy.megatron_cfg={enabled:true,optimizer:{lr:1,min_lr:0.2,weight_decay:0.01,adam_beta2:0.95,clip_grad:0}}",
+      "policy.megatron_cfg.scheduler={lr_warmup_iters:10,lr_warmup_init:0,lr_decay_style:cosine,lr_decay_iters:null}",
+      "policy.megatron_cfg.scheduler={start_weight_decay:0.1,end_weight_decay:0.3,weight_decay_incr_style:linear}",
+  });
+  EXPECT_EQ(job.policy.optimizer.beta2, 0.95);
+  EXPECT_EQ(job.policy.optimizer.max_grad_norm, std::nullopt);
+  EXPECT_FALSE(job.policy.optimizer.decay_vectors);
+  EXPECT_THAT(job.keys_without_effect,
+              UnorderedElementsAre("policy.optimizer", "policy.megatron_cfg.optimizer.weight_decay"));
+
+  const std::vector<std::pair<int64_t, OptimizerRates>> expected = {
+      {0, {0, 0.1}}, {4, {0.4, 0.12}}, {10, {1, 0.15}}, {20, {0.8, 0.2}}, {40, {0.2, 0.3}}, {99, {0.2, 0.3}}};
+  for (const auto& [tick, rates] : expected) {
+    EXPECT_NEAR(RatesAt(job.policy.schedule, tick, 40).learning_rate, rates.learning_rate, 1e-12) << tick;
+    EXPECT_NEAR(RatesAt(job.policy.schedule, tick, 40).weight_decay, rates.weight_decay, 1e-12) << tick;
+  }
+}
+
+TEST(JobConfig, ABenchmarkImpliesItsJob) {
+  const JobConfig job = LoadJobConfig("configs/bench/short.yaml", {"bench.prompts=4", "policy.generation.top_p=0.5"});
+  EXPECT_EQ(job.grpo.SamplesPerStep(), 64);
+  EXPECT_EQ(job.policy.train_global_batch_size, 64);
+  EXPECT_EQ(job.grpo.max_num_steps, 4);
+  EXPECT_EQ(job.policy.max_total_sequence_length, 128 + 1024);
+  EXPECT_EQ(job.policy.generation.sampling.top_p, 0.5);
+  EXPECT_EQ(job.loss_fn.settings.kl_penalty, 0.01);
+  EXPECT_FALSE(job.checkpointing.enabled);
+  EXPECT_FALSE(job.grpo.validation.Wanted());
+  EXPECT_EQ(ParseJobConfig(job.resolved_json).resolved_json, job.resolved_json);
+  EXPECT_THAT(InputErrorOf([] { LoadJobConfig("configs/bench/short.yaml", {"grpo.max_num_steps=9"}); }),
+              HasSubstr("set bench.steps"));
+}
+
+TEST(JobConfig, ABenchmarkTakesItsModelFromAFolder) {
+  const TempFolder folder;
+  folder.Write("tiny/config.json", R"({"model_type": "llama"})");
+  const auto file = folder.Write("bench.yaml", "bench: {model: tiny}");
+  EXPECT_EQ(LoadJobConfig(file).bench.value_or(BenchConfig()).model_config, R"({"model_type":"llama"})");
+  EXPECT_THAT(InputErrorOf([&] { LoadJobConfig(file, {"bench.model=gone"}); }), HasSubstr("config.json"));
+}
+
+ModelShape ShapeWith(const std::string& config, const std::string& overrides = "{}") {
+  return ParseModelShape(ApplyConfigOverrides(Json::parse(config), {.hf_config_overrides = overrides}), "config.json");
+}
+
+TEST(ModelShape, AnOverrideWinsOverEitherSpellingOfRope) {
+  const std::string config = R"({"model_type": "llama", "rope_parameters": {"rope_type": "llama3", "rope_theta": 5,
+                                 "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}})";
+  EXPECT_EQ(ShapeWith(config, R"({"rope_theta": 7})").rope_theta, 7);
+  EXPECT_TRUE(ShapeWith(config, R"({"rope_theta": 7})").rope_scaling);
+  EXPECT_EQ(ShapeWith(config, R"({"rope_scaling": null})").rope_theta, 5);
+  EXPECT_FALSE(ShapeWith(config, R"({"rope_scaling": null})").rope_scaling);
+  EXPECT_THAT(InputErrorOf([&] { ShapeWith(config, R"({"rope_teta": 7})"); }), HasSubstr("rope_teta"));
+}
+
+TEST(ModelShape, RefusesWhatIsNotImplementedByName) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"("model_type": "qwen3_moe")", "qwen3_moe"},
+      {R"("vocab_size": 8)", "model_type is missing"},
+      {R"("model_type": "qwen2", "architectures": ["Qwen2ForRewardModel"])", "Qwen2ForRewardModel"},
+      {R"("model_type": "qwen2", "rope_scaling": {"type": "yarn", "factor": 4})", "yarn"},
+      {R"("model_type": "llama", "rope_parameters": {"rope_type": "llama3"})", "factor is missing"},
+      {R"("model_type": "qwen2", "use_sliding_window": true)", "use_sliding_window"},
+      {R"("model_type": "qwen3", "layer_types": ["sliding_attention"])", "layer_types"},
+      {R"("model_type": "qwen3", "attention_bias": true)", "attention_bias"},
+      {R"("model_type": "llama", "mlp_bias": true)", "mlp_bias"},
+      {R"("model_type": "llama", "hidden_act": "gelu")", "gelu"},
+      {R"("model_type": "llama", "attention_dropout": 0.1)", "attention_dropout"},
+      {R"("model_type": "llama", "partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {R"("model_type": "llama", "quantization_config": {"quant_method": "awq"})", "awq"},
+      {R"("model_type": "llama", "num_key_value_heads": 5)", "num_key_value_heads"},
+      {R"("model_type": "llama", "hidden_size": "big")", "hidden_size"},
+      {R"("model_type": "llama", "num_attention_heads": 0)", "num_attention_heads"},
+  };
+  for (const auto& entry : cases) {
+    EXPECT_THAT(InputErrorOf([&] { ShapeWith("{" + entry.first + "}"); }),
+                AllOf(HasSubstr("config.json"), HasSubstr(entry.second)));
+  }
+  EXPECT_EQ(ShapeWith(R"({"model_type": "qwen2", "use_sliding_window": true, "num_hidden_layers": 28})").layers, 28);
+}
+
+}  // namespace
+}  // namespace reins
