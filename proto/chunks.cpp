@@ -1,0 +1,168 @@
+#include "proto/chunks.h"
+
+#include <algorithm>
+#include <span>
+
+#include "proto/worker.pb.h"
+
+namespace reins {
+namespace {
+
+static_assert(proto::GeneratedChunk::STOP_TOKEN == static_cast<int>(StopReason::kStopToken) &&
+              proto::GeneratedChunk::STOP_STRING == static_cast<int>(StopReason::kStopString) &&
+              proto::GeneratedChunk::LENGTH == static_cast<int>(StopReason::kLength));
+
+template <typename Chunk>
+class ChunkBuilder {
+ public:
+  explicit ChunkBuilder(const ChunkSink<Chunk>& sink) : sink_(sink) {}
+
+  // The chunk that is to take an item of this many values. A full one is sent first.
+  Chunk& RoomFor(size_t values) {
+    if (values_ >= kChunkValues) Flush();
+    values_ += values + 1;  // Empty items take room too.
+    return chunk_;
+  }
+
+  // Calls add(chunk, piece) for each piece of a column, and once for an empty column.
+  template <typename Add>
+  void AddInPieces(std::span<const float> column, const Add& add) {
+    do {
+      const std::span<const float> piece = column.first(std::min(column.size(), kChunkValues));
+      add(RoomFor(piece.size()), piece);
+      column = column.subspan(piece.size());
+    } while (!column.empty());
+  }
+
+  void Flush() {
+    sink_(chunk_);
+    chunk_.Clear();
+    values_ = 0;
+  }
+
+ private:
+  const ChunkSink<Chunk>& sink_;
+  Chunk chunk_;
+  size_t values_ = 0;
+};
+
+template <typename Values, typename T>
+void Extend(google::protobuf::RepeatedField<T>* field, const Values& values) {
+  field->Add(values.begin(), values.end());
+}
+
+template <typename T>
+void Extend(std::vector<T>& values, const google::protobuf::RepeatedField<T>& field) {
+  values.insert(values.end(), field.data(), field.data() + field.size());
+}
+
+using ColumnPieces = google::protobuf::Map<std::string, proto::BatchChunk::Column>;
+
+void AddColumns(const Columns& columns, ColumnPieces* (proto::BatchChunk::*field)(),
+                ChunkBuilder<proto::BatchChunk>& builder) {
+  for (const Columns::value_type& column : columns) {
+    builder.AddInPieces(column.second, [&](proto::BatchChunk& chunk, std::span<const float> piece) {
+      Extend((*(chunk.*field)())[column.first].mutable_values(), piece);
+    });
+  }
+}
+
+}  // namespace
+
+void Send(const Batch& batch, const ChunkSink<proto::BatchChunk>& sink) {
+  ChunkBuilder builder(sink);
+  for (const Tokens& prompt : batch.prompts) {
+    Extend(builder.RoomFor(prompt.size()).add_prompts()->mutable_tokens(), prompt);
+  }
+  for (const Sample& sample : batch.samples) {
+    proto::BatchChunk::Sample& message = *builder.RoomFor(sample.tokens.size()).add_samples();
+    message.set_prompt(sample.prompt);
+    Extend(message.mutable_tokens(), sample.tokens);
+  }
+  AddColumns(batch.per_sample, &proto::BatchChunk::mutable_per_sample, builder);
+  AddColumns(batch.per_token, &proto::BatchChunk::mutable_per_token, builder);
+  builder.Flush();
+}
+
+void Append(const proto::BatchChunk& chunk, Batch& batch) {
+  for (const auto& prompt : chunk.prompts()) Extend(batch.prompts.emplace_back(), prompt.tokens());
+  for (const auto& message : chunk.samples()) {
+    Sample& sample = batch.samples.emplace_back();
+    sample.prompt = message.prompt();
+    Extend(sample.tokens, message.tokens());
+  }
+  for (const auto& [name, piece] : chunk.per_sample()) Extend(batch.per_sample[name], piece.values());
+  for (const auto& [name, piece] : chunk.per_token()) Extend(batch.per_token[name], piece.values());
+}
+
+void Send(const Accumulated& scores, const ChunkSink<proto::ScoreChunk>& sink) {
+  ChunkBuilder builder(sink);
+  builder.RoomFor(scores.metrics.size()).mutable_metrics()->insert(scores.metrics.begin(), scores.metrics.end());
+  builder.AddInPieces(scores.log_probs, [](proto::ScoreChunk& chunk, std::span<const float> piece) {
+    Extend(chunk.mutable_log_probs(), piece);
+  });
+  builder.Flush();
+}
+
+void Append(const proto::ScoreChunk& chunk, Accumulated& scores) {
+  Extend(scores.log_probs, chunk.log_probs());
+  scores.metrics.insert(chunk.metrics().begin(), chunk.metrics().end());
+}
+
+void Send(const std::vector<GroupRequest>& requests, const ChunkSink<proto::RequestChunk>& sink) {
+  ChunkBuilder builder(sink);
+  for (const GroupRequest& request : requests) {
+    auto& message = *builder.RoomFor(request.prompt.size() + request.synthetic_lengths.size()).add_requests();
+    message.set_id(request.id);
+    Extend(message.mutable_prompt(), request.prompt);
+    message.set_responses(request.responses);
+    message.set_max_new_tokens(request.max_new_tokens);
+    message.set_temperature(request.sampling.temperature);
+    message.set_top_p(request.sampling.top_p);
+    message.set_top_k(request.sampling.top_k);
+    message.set_key(request.key);
+    Extend(message.mutable_synthetic_lengths(), request.synthetic_lengths);
+  }
+  builder.Flush();
+}
+
+void Append(const proto::RequestChunk& chunk, std::vector<GroupRequest>& requests) {
+  for (const auto& message : chunk.requests()) {
+    GroupRequest& request = requests.emplace_back();
+    request.id = message.id();
+    Extend(request.prompt, message.prompt());
+    request.responses = message.responses();
+    request.max_new_tokens = message.max_new_tokens();
+    request.sampling = {.temperature = message.temperature(), .top_p = message.top_p(), .top_k = message.top_k()};
+    request.key = message.key();
+    Extend(request.synthetic_lengths, message.synthetic_lengths());
+  }
+}
+
+void Send(const GeneratedGroup& group, const ChunkSink<proto::GeneratedChunk>& sink) {
+  ChunkBuilder builder(sink);
+  for (const Response& response : group.responses) {
+    auto& message = *builder.RoomFor(response.tokens.size() + response.log_probs.size()).add_responses();
+    Extend(message.mutable_tokens(), response.tokens);
+    Extend(message.mutable_log_probs(), response.log_probs);
+    message.set_stop_reason(static_cast<proto::GeneratedChunk::StopReason>(response.stop_reason));
+    message.set_weight_version(response.weight_version);
+  }
+  proto::GeneratedChunk& last = builder.RoomFor(0);
+  last.set_id(group.id);
+  last.set_ends_group(true);
+  builder.Flush();
+}
+
+void Append(const proto::GeneratedChunk& chunk, GeneratedGroup& group) {
+  if (chunk.ends_group()) group.id = chunk.id();
+  for (const auto& message : chunk.responses()) {
+    Response& response = group.responses.emplace_back();
+    Extend(response.tokens, message.tokens());
+    Extend(response.log_probs, message.log_probs());
+    response.stop_reason = static_cast<StopReason>(message.stop_reason());
+    response.weight_version = message.weight_version();
+  }
+}
+
+}  // namespace reins

@@ -1,0 +1,54 @@
+#pragma once
+
+// Values of any size, as streams of messages of bounded size. Each Send has an Append that rebuilds the value exactly,
+// given the chunks in order.
+
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "spec/batch.h"
+#include "spec/generation.h"
+#include "spec/training.h"
+
+namespace reins {
+namespace proto {
+class BatchChunk;
+class GeneratedChunk;
+class RequestChunk;
+class ScoreChunk;
+}  // namespace proto
+
+// A chunk is sent once it holds this many tokens or floats. Sequences are never split, so it may hold more.
+inline constexpr size_t kChunkValues = 1 << 18;
+
+template <typename Chunk>
+using ChunkSink = std::function<void(const Chunk&)>;
+
+void Send(const Batch& batch, const ChunkSink<proto::BatchChunk>& sink);
+void Append(const proto::BatchChunk& chunk, Batch& batch);
+
+void Send(const Accumulated& scores, const ChunkSink<proto::ScoreChunk>& sink);
+void Append(const proto::ScoreChunk& chunk, Accumulated& scores);
+
+void Send(const std::vector<GroupRequest>& requests, const ChunkSink<proto::RequestChunk>& sink);
+void Append(const proto::RequestChunk& chunk, std::vector<GroupRequest>& requests);
+
+void Send(const GeneratedGroup& group, const ChunkSink<proto::GeneratedChunk>& sink);
+void Append(const proto::GeneratedChunk& chunk, GeneratedGroup& group);
+
+// Reads a gRPC stream to its end, be that early or not.
+template <typename Value, typename Chunk, typename Stream>
+Value Receive(Stream& stream) {
+  Value value;
+  for (Chunk chunk; stream.Read(&chunk);) Append(chunk, value);
+  return value;
+}
+
+// A write fails only if the call has, and the call's status then says why.
+template <typename Stream>
+auto WriteTo(Stream& stream) {
+  return [&stream](const auto& chunk) { stream.Write(chunk); };
+}
+
+}  // namespace reins

@@ -1,0 +1,148 @@
+#include "workers/worker.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "base/logging.h"
+#include "data/text/tokenizer.h"
+#include "proto/rpc.h"
+#include "proto/worker.grpc.pb.h"
+#include "proto/worker_launch.h"
+#include "spec/config/job_config.h"
+#include "workers/actors.h"
+#include "workers/engine_thread.h"
+#include "workers/stop_rule.h"
+
+namespace reins {
+namespace {
+
+using google::protobuf::Empty;
+using grpc::ServerContext;
+using grpc::Status;
+
+std::unique_ptr<Engine> LoadEngine(const proto::LoadRequest& request, const EngineFactory& create_engine) {
+  const JobConfig job = ParseJobConfig(request.resolved_config());
+  const std::vector<std::string>& stop_strings = job.policy.generation.stop_strings;
+  TokenText token_text;
+  if (!stop_strings.empty()) {
+    token_text = std::bind_front(&Tokenizer::TokenBytes, Tokenizer::Load(request.tokenizer_folder()));
+  }
+  std::optional<std::filesystem::path> weights;
+  if (!request.weights_folder().empty()) weights = request.weights_folder();
+  const Tokens stop_tokens(request.stop_token_ids().begin(), request.stop_token_ids().end());
+  return create_engine(ParseModelShape(Json::parse(request.model_config()), "the model's config"), weights,
+                       MakeEngineSettings(job), MakeStopRule(stop_tokens, stop_strings, token_text));
+}
+
+std::string Describe(const MemoryPlan& plan) {
+  const auto gib = [](int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); };
+  return absl::StrFormat(
+      "%s; %.1f GiB of weights and optimizer, %.1f GiB of KV cache and activations, %.1f GiB of scratch; "
+      "%d sequences at once; micro-batches of %d tokens",
+      plan.bfloat16 ? "bfloat16" : "float32", gib(plan.state_bytes), gib(plan.cache_bytes), gib(plan.scratch_bytes),
+      plan.decode_rows, plan.micro_batch_tokens);
+}
+
+bool StopSignalIsPending() {
+  sigset_t pending;
+  sigpending(&pending);
+  return sigismember(&pending, SIGINT) == 1 || sigismember(&pending, SIGTERM) == 1;
+}
+
+class WorkerService final : public proto::Worker::Service {
+ public:
+  WorkerService(EngineThread& thread, const EngineFactory& create_engine)
+      : thread_(thread), create_engine_(create_engine) {}
+
+  // Whether a heartbeat has come since the last call.
+  bool TakeHeartbeat() { return heard_.exchange(false); }
+
+  Status Heartbeat(ServerContext*, const Empty*, proto::HeartbeatReply* reply) override {
+    heard_ = true;
+    reply->set_asked_to_stop(StopSignalIsPending());
+    return Status::OK;
+  }
+
+  Status Load(ServerContext*, const proto::LoadRequest* request, proto::LoadReply* reply) override {
+    return Handle([&] {
+      thread_.Load([&] { return LoadEngine(*request, create_engine_); });
+      thread_.Call([&](Engine& engine) {
+        reply->set_device(engine.DeviceName());
+        reply->set_memory_plan(Describe(engine.Plan()));
+      });
+    });
+  }
+
+  Status Usage(ServerContext*, const Empty*, proto::NamedValues* reply) override {
+    return Handle([&] {
+      EngineUsage usage;
+      thread_.Call([&](Engine& engine) { usage = engine.Usage(); });
+      auto& values = *reply->mutable_values();
+      values["peak_memory_bytes"] = static_cast<double>(usage.peak_memory_bytes);
+      values["graphs_captured"] = static_cast<double>(usage.graphs_captured);
+      values["decode_steps"] = static_cast<double>(usage.decode_steps);
+      values["preemptions"] = static_cast<double>(usage.preemptions);
+    });
+  }
+
+ private:
+  EngineThread& thread_;
+  const EngineFactory& create_engine_;
+  std::atomic<bool> heard_ = false;
+};
+
+// Returns what happened.
+std::string WaitUntilControllerIsLost(WorkerService& service, Seconds timeout) {
+  const auto interval = std::chrono::ceil<std::chrono::milliseconds>(timeout / kHeartbeatsPerTimeout);
+  pollfd lifeline{.fd = kLifelineDescriptor, .events = POLLIN};
+  for (int missed = 0; missed < kHeartbeatsPerTimeout; missed = service.TakeHeartbeat() ? 0 : missed + 1) {
+    if (poll(&lifeline, 1, static_cast<int>(interval.count())) > 0) return "the reins process that started it has died";
+  }
+  return absl::StrCat("no heartbeat came for ", timeout.count(), " s");
+}
+
+[[noreturn]] void Serve(const std::filesystem::path& socket, Seconds timeout, const EngineFactory& create_engine) {
+  EngineThread engine;
+  WorkerService worker(engine, create_engine);
+  const std::vector<std::unique_ptr<grpc::Service>> actors = MakeActors(engine);
+  std::vector<grpc::Service*> services{&worker};
+  for (const auto& actor : actors) services.push_back(actor.get());
+  const RpcServer server(services, SocketAddress(socket));
+
+  // If this fails the agent is gone, which the wait finds at once.
+  [[maybe_unused]] const ssize_t announced = write(kLifelineDescriptor, "\n", 1);
+  const std::string cause = WaitUntilControllerIsLost(worker, timeout);
+
+  RemoveSocketAndFolder(socket);
+  const std::string message = absl::StrCat("reins-worker (pid ", getpid(), ") has lost its controller: ", cause);
+  dprintf(kLastWordsDescriptor, "error: %s\n", message.c_str());
+  LogError(message);  // For a controller that was only frozen.
+  // Without unwinding, which would wait for the engine's current call.
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+int RunWorker(int argc, char** argv, const EngineFactory& create_engine) {
+  double timeout = 0;
+  if (argc != 3 || !absl::SimpleAtod(argv[2], &timeout)) {
+    LogError("reins-worker is started by reins, not by hand. Example: reins run configs/quickstart.yaml");
+    return 2;
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+  try {
+    Serve(argv[1], Seconds(timeout), create_engine);
+  } catch (const std::exception& error) {
+    LogError(error.what());
+    return EXIT_FAILURE;
+  }
+}
+
+}  // namespace reins
