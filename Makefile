@@ -1,0 +1,57 @@
+# Each target first installs what it lacks, with scripts/install-deps.sh.
+#
+#   make build   build/bin/reins and build/bin/reins-worker
+#   make demo    Build, and train configs/quickstart.yaml
+#   make test    The C++ and Python tests
+#   make soak    Long fault and scale tests
+#   make lint    clang-format, clang-tidy, ruff and mypy
+#   make clean   Remove the build folder
+#
+#   TORCH_DIR=/opt/libtorch   Use this libtorch, and download none to build
+#   CMAKE_FLAGS=-D...         More options for CMake
+#   JOBS=4                    Compilers at once (default: by cores and memory)
+
+REINS_DEPS ?= $(HOME)/.cache/reins
+export REINS_DEPS
+JOBS ?= $(shell scripts/build-jobs.sh)
+
+VENV_BIN = $(REINS_DEPS)/venv/bin
+NINJA = ninja -C build -j $(JOBS)
+PYTEST = REINS_BUILD_DIR=build "$(VENV_BIN)/python" -m pytest
+
+.PHONY: build demo test soak lint clean configure test-deps
+# Ninja does the parallel work, and apt and pip cannot run twice at once.
+.NOTPARALLEL:
+
+build: configure
+	$(NINJA) reins reins-worker
+
+demo: build
+	build/bin/reins run configs/quickstart.yaml
+
+test: test-deps configure
+	$(NINJA)
+	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
+	$(PYTEST)
+
+soak: test-deps build
+	$(PYTEST) -m soak tests/soak
+
+lint: configure
+	scripts/install-deps.sh torch test lint
+	git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' '*.proto' | xargs -0 clang-format-19 --dry-run --Werror
+	"$(VENV_BIN)/ruff" format --check
+	"$(VENV_BIN)/ruff" check
+	"$(VENV_BIN)/mypy"
+	$(NINJA) reins_proto
+	scripts/tidy.py -p build -j $(JOBS)
+
+clean:
+	rm -rf build
+
+configure:
+	scripts/install-deps.sh build $(if $(TORCH_DIR),,torch)
+	cmake -B build -G Ninja $(if $(TORCH_DIR),-DREINS_TORCH_DIR="$(TORCH_DIR)") $(CMAKE_FLAGS)
+
+test-deps:
+	scripts/install-deps.sh torch test

@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Installs what is missing, on Debian 12 or Ubuntu 24.04: system packages through apt, and Python packages into
+# ${REINS_DEPS:-~/.cache/reins}/venv. Reins runs no Python: that is where it finds libtorch, and its tests their oracles.
+set -euo pipefail
+
+usage() {
+  echo "usage: $0 [build] [torch] [test] [lint]    (default: build torch)" >&2
+  exit 2
+}
+
+packages=()
+requirements=()
+(($#)) || set -- build torch
+for part; do
+  case $part in
+    build)
+      packages+=(ca-certificates ccache cmake g++ make mold ninja-build pkgconf protobuf-compiler protobuf-compiler-grpc
+        libabsl-dev libcli11-dev libgmock-dev libgrpc++-dev libgtest-dev libpcre2-dev libprotobuf-dev librapidcheck-dev
+        libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev)
+      # Any of libcurl's variants will do, and installing one would remove another.
+      pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
+      ;;
+    torch) requirements+=(torch==2.11.0) ;;
+    test) requirements+=(--requirement "$(dirname "$0")/requirements-test.txt") ;;
+    lint) packages+=(clang-format-19 clang-tidy-19 git) ;;
+    *) usage ;;
+  esac
+done
+((${#requirements[@]} == 0)) || packages+=(python3-venv)
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This system has no apt. Reins needs what Debian calls: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "There is no sudo here. Ask an administrator to run: apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+install_requirements() {
+  local venv=${REINS_DEPS:-$HOME/.cache/reins}/venv
+  [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"
+  local install=("$venv/bin/python" -m pip install --disable-pip-version-check "$@")
+  # Without an index, pip succeeds only if everything is there already.
+  "${install[@]}" --quiet --no-index 2>/dev/null || "${install[@]}"
+}
+
+((${#packages[@]} == 0)) || install_packages "${packages[@]}"
+((${#requirements[@]} == 0)) || install_requirements "${requirements[@]}"
