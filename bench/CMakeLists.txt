@@ -1,0 +1,7 @@
+# The profiler uses the CUPTI that comes with the torch wheel.
+set(cupti ${REINS_TORCH_DIR}/../nvidia/cu13)
+if(REINS_WITH_CUDA AND EXISTS ${cupti}/lib/libcupti.so.13)
+  add_library(kernel_times MODULE kernel_times.cpp)
+  target_compile_options(kernel_times PRIVATE "SHELL:-idirafter ${cupti}/include")
+  target_link_libraries(kernel_times PRIVATE reins_common reins_torch absl::str_format ${cupti}/lib/libcupti.so.13)
+endif()

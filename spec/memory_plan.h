@@ -3,16 +3,17 @@
 #include <cstdint>
 
 #include "spec/model_shape.h"
+#include "spec/page_size.h"
 #include "spec/settings.h"
 
 namespace reins {
 
-// Tokens in a page of the KV cache.
-inline constexpr int64_t kPageTokens = 64;
+// Each tensor that training keeps in the cache starts at a multiple of this many bytes.
+inline constexpr int64_t kActivationAlignment = 256;
 
 struct DeviceBudget {
   bool cuda = false;
-  int64_t bytes = 0;  // What the device offers; EngineSettings::memory_limit_gib may lower it.
+  int64_t bytes = 0;  // All that the device has; EngineSettings::memory_limit_gib may lower it.
 };
 
 // How one worker spends its memory, for all its roles. Made once, at start-up.
@@ -21,6 +22,7 @@ struct MemoryPlan {
   int64_t state_bytes = 0;    // Weights, reference, masters, gradients and Adam state.
   int64_t cache_bytes = 0;    // The KV cache, which holds training's activations between rollouts.
   int64_t scratch_bytes = 0;  // Short-lived tensors.
+  int64_t usable_bytes = 0;   // What tensors may take at the most.
 
   int64_t cache_pages = 0;         // Pages that generation may use.
   int64_t decode_rows = 0;         // Most sequences in a decode step.

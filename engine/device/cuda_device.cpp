@@ -1,0 +1,96 @@
+#include <ATen/cuda/CUDAContext.h>
+#include <ATen/cuda/CUDAEvent.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <absl/strings/str_format.h>
+#include <c10/core/AllocatorConfig.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include "base/error.h"
+#include "engine/device/device.h"
+#include "engine/kernels/cuda/fused_kernels.h"
+
+namespace reins {
+namespace {
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice() {
+    at::globalContext().lazyInitDevice(at::kCUDA);
+    properties_ = at::cuda::getDeviceProperties(kIndex);
+    if (properties_->major < 8) {
+      throw InputError(absl::StrFormat("%s is too old: Reins needs compute capability 8.0 (A100) or later, or "
+                                       "cluster.device=cpu", properties_->name));
+    }
+    // Graphs cannot be captured on the default stream.
+    c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, kIndex));
+    at::globalContext().setAllowBF16ReductionCuBLAS(/*allow_reduced_precision=*/false);
+    graph_pool_ = at::cuda::graph_pool_handle();
+  }
+
+  at::Device Torch() const override { return {at::kCUDA, kIndex}; }
+  std::string Name() const override { return properties_->name; }
+  DeviceBudget Budget() const override { return {true, static_cast<int64_t>(properties_->totalGlobalMem)}; }
+  int64_t PeakMemoryBytes() const override {
+    return c10::cuda::CUDACachingAllocator::getDeviceStats(kIndex).reserved_bytes[0].peak;
+  }
+  const Kernels& KernelsFor(at::ScalarType compute) const override {
+    return compute == at::kBFloat16 ? FusedKernels() : PlainKernels();
+  }
+
+  void Reserve(const MemoryPlan& plan, const std::function<void()>& allocate) override {
+    c10::cuda::CUDACachingAllocator::emptyCache();
+    size_t free = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    if (static_cast<int64_t>(free) < plan.TotalBytes()) {
+      constexpr double kGiB = 1U << 30U;
+      throw Error(absl::StrFormat("the job plans for %.1f GiB of the %s, but other programs leave only %.1f GiB; stop "
+                                  "them, or set cluster.memory_limit_gib=%d",
+                                  static_cast<double>(plan.TotalBytes()) / kGiB, Name(),
+                                  static_cast<double>(free) / kGiB, free >> 30U));
+    }
+    c10::cuda::CUDACachingAllocator::setMemoryFraction(
+        static_cast<double>(plan.usable_bytes) / static_cast<double>(total), kIndex);
+    // Micro-batches never have the same size twice, which fragments fixed segments. Growing ones are slow to map,
+    // so the long-lived tensors do without.
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:False");
+    allocate();
+    c10::cuda::CUDACachingAllocator::emptyCache();
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
+  }
+
+  std::function<void()> Capture(const std::function<void()>& work) override {
+    work();  // cuBLAS allocates on first use, which a capture forbids.
+    auto graph = std::make_shared<at::cuda::CUDAGraph>();
+    graph->capture_begin(graph_pool_, cudaStreamCaptureModeThreadLocal);
+    work();
+    graph->capture_end();
+    return [graph] { graph->replay(); };
+  }
+
+  std::function<void()> Mark() override {
+    auto event = std::make_shared<at::cuda::CUDAEvent>();
+    event->record();
+    return [event] { event->synchronize(); };
+  }
+
+ private:
+  static constexpr c10::DeviceIndex kIndex = 0;
+
+  const cudaDeviceProp* properties_;
+  c10::cuda::MempoolId_t graph_pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> OpenCudaDevice(std::string& why_not) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return std::make_unique<CudaDevice>();
+  int driver = 0;
+  const bool old_driver = status == cudaErrorInsufficientDriver && cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0;
+  why_not = old_driver ? "the NVIDIA driver is older than version 580" : "no GPU was found";
+  return nullptr;
+}
+
+}  // namespace reins

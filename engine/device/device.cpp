@@ -1,0 +1,65 @@
+#include "engine/device/device.h"
+
+#include <ATen/Parallel.h>
+#include <malloc.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <climits>
+
+#include "base/error.h"
+
+namespace reins {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(std::string why_no_gpu) : why_no_gpu_(std::move(why_no_gpu)) { at::init_num_threads(); }
+
+  at::Device Torch() const override { return at::kCPU; }
+  std::string Name() const override {
+    const std::string name = std::to_string(at::get_num_threads()) + " CPU threads";
+    return why_no_gpu_.empty() ? name : name + " (" + why_no_gpu_ + ")";
+  }
+  DeviceBudget Budget() const override { return {false, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE)}; }
+  int64_t PeakMemoryBytes() const override {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss * 1024;
+  }
+  const Kernels& KernelsFor(at::ScalarType /*compute*/) const override { return PlainKernels(); }
+
+  void Reserve(const MemoryPlan& /*plan*/, const std::function<void()>& allocate) override {
+    allocate();
+    // By default every large temporary is mapped afresh, and faulting its pages in costs more than filling them.
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  }
+  std::function<void()> Capture(const std::function<void()>& work) override { return work; }
+  std::function<void()> Mark() override {
+    return [] {};
+  }
+
+ private:
+  std::string why_no_gpu_;
+};
+
+}  // namespace
+
+#ifndef REINS_WITH_CUDA
+std::unique_ptr<Device> OpenCudaDevice(std::string& why_not) {
+  why_not = "this build has no CUDA kernels, because nvcc was not found";
+  return nullptr;
+}
+#endif
+
+std::unique_ptr<Device> Device::Open(DeviceChoice choice) {
+  std::string why_not;
+  if (choice != DeviceChoice::kCpu) {
+    if (std::unique_ptr<Device> gpu = OpenCudaDevice(why_not)) return gpu;
+  }
+  if (choice == DeviceChoice::kCuda) throw ConfigError("cluster.device", "is cuda, but " + why_not + "; use auto or cpu");
+  return std::make_unique<CpuDevice>(why_not);
+}
+
+}  // namespace reins

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "engine/engine.h"
+#include "engine/kernels/decode_context.h"
+
+namespace reins {
+
+// Tokens whose keys and values must be in the cache before a step: new prompts, and responses that lost their pages.
+struct Prefill {
+  Batch batch;
+  std::vector<std::vector<int32_t>> prompt_pages;  // By prompt; empty if it is cached already.
+  std::vector<std::vector<int32_t>> sample_pages;  // By sample.
+};
+
+struct DecodeRow {
+  static constexpr int32_t kNoRow = -1;
+
+  // The input is the token that this row of the step before draws, which the host has not seen yet; or else `token`.
+  int32_t previous_row = kNoRow;
+  TokenId token = 0;
+  int32_t position = 0;
+  int32_t slot = kNoSlot;
+  Sampling sampling;
+  double uniform = 0;
+};
+
+struct DecodeStep {
+  Prefill prefill;
+  std::vector<DecodeRow> rows;
+  DecodeContext context;
+};
+
+// Decides what each decode step runs, and owns the cache's pages. It touches no tensor.
+//
+// Planning runs one step ahead of results: Plan(t + 1) comes before Record(t), and Record(t) before Plan(t + 2). So a
+// response runs for one step past its stop token, and that draw is dropped. Older requests have priority: when pages
+// run out the youngest response gives up its own, and is recomputed later.
+class Scheduler {
+ public:
+  // Any one request's prompt and longest response must fit in `pages`.
+  Scheduler(int64_t max_rows, int64_t pages, StopRule stop_rule);
+  ~Scheduler();
+
+  void Submit(GroupRequest request, int32_t weight_version);
+
+  // A step with no rows is not to be run or recorded.
+  DecodeStep Plan();
+  // Takes the draws of the oldest step not yet recorded, by row, and returns the groups that they finish.
+  std::vector<GeneratedGroup> Record(const TokenId* tokens, const float* log_probs);
+
+  bool Idle() const { return groups_.empty() && unrecorded_.empty(); }
+  int64_t free_pages() const { return std::ssize(free_pages_); }
+  int64_t preemptions() const { return preemptions_; }
+
+ private:
+  struct Sequence;
+  struct Group;
+  struct RowOwner {
+    std::shared_ptr<Group> group;
+    int index;
+  };
+
+  bool GrowRunningSequences();
+  void PreemptYoungest();
+  void AdmitWaitingSequences(Prefill& prefill);
+  void AddRows(const std::shared_ptr<Group>& group, DecodeStep& step, std::vector<RowOwner>& owners);
+  void Allocate(std::vector<int32_t>& pages, int64_t count);
+  void Release(Group& group, Sequence& sequence);
+
+  int64_t max_rows_;
+  StopRule stop_rule_;
+  std::vector<int32_t> free_pages_;
+  std::list<std::shared_ptr<Group>> groups_;  // Oldest first.
+  std::list<std::vector<RowOwner>> unrecorded_;
+  int64_t running_ = 0;
+  int64_t waiting_ = 0;
+  int64_t preemptions_ = 0;
+};
+
+}  // namespace reins

@@ -1,0 +1,55 @@
+#include "engine/input_checks.h"
+
+#include <absl/strings/str_format.h>
+
+#include "base/error.h"
+
+namespace reins {
+namespace {
+
+void CheckIds(const Tokens& tokens, int64_t vocab) {
+  for (const TokenId token : tokens) {
+    if (token < 0 || token >= vocab) {
+      throw ConfigError("policy.tokenizer.name",
+                        absl::StrFormat("gives token id %d, but the model has %d embeddings; use the model's own "
+                                        "tokenizer", token, vocab));
+    }
+  }
+}
+
+void CheckLength(const Tokens& prompt, int64_t continuation, int64_t limit) {
+  if (prompt.empty()) throw InputError("a prompt has no tokens; check the data and the chat template");
+  if (std::ssize(prompt) + continuation > limit) {
+    throw ConfigError("policy.max_total_sequence_length",
+                      absl::StrFormat("is %d, but a sample has %d tokens", limit, std::ssize(prompt) + continuation));
+  }
+}
+
+void CheckColumns(const Columns& columns, int64_t size) {
+  for (const auto& [name, values] : columns) {
+    if (std::ssize(values) != size) {
+      throw InputError(absl::StrFormat("the column %s has %d values instead of %d", name, values.size(), size));
+    }
+  }
+}
+
+}  // namespace
+
+void InputLimits::Check(const Batch& batch) const {
+  for (const Tokens& prompt : batch.prompts) CheckIds(prompt, vocab);
+  for (const Sample& sample : batch.samples) {
+    if (sample.prompt < 0 || sample.prompt >= std::ssize(batch.prompts)) throw InputError("a sample has no prompt");
+    CheckIds(sample.tokens, vocab);
+    CheckLength(batch.prompts[sample.prompt], std::ssize(sample.tokens), sequence_length);
+  }
+  CheckColumns(batch.per_sample, std::ssize(batch.samples));
+  CheckColumns(batch.per_token, batch.TokenOffsets().back());
+}
+
+void InputLimits::Check(const GroupRequest& request) const {
+  if (request.responses < 1 || request.max_new_tokens < 1) throw InputError("a request asks for no tokens");
+  CheckIds(request.prompt, vocab);
+  CheckLength(request.prompt, request.max_new_tokens, sequence_length);
+}
+
+}  // namespace reins

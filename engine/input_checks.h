@@ -1,0 +1,17 @@
+#pragma once
+
+#include "spec/batch.h"
+#include "spec/generation.h"
+
+namespace reins {
+
+// Kernels trust token ids and positions, so everything that reaches the engine is held to these. Both throw InputError.
+struct InputLimits {
+  int64_t vocab = 0;
+  int64_t sequence_length = 0;
+
+  void Check(const Batch& batch) const;
+  void Check(const GroupRequest& request) const;
+};
+
+}  // namespace reins

@@ -1,0 +1,73 @@
+#include "engine/model/block.h"
+
+namespace reins {
+
+Block::Block(const ModelShape& shape, const Kernels& kernels, const Weights& weights, const BlockParameters& parameters,
+             Tensor rotation_table)
+    : shape_(shape),
+      kernels_(kernels),
+      qkv_(weights[parameters.qkv]),
+      output_(weights[parameters.output]),
+      gate_up_(weights[parameters.gate_up]),
+      down_(weights[parameters.down]),
+      attention_norm_(weights[parameters.attention_norm]),
+      mlp_norm_(weights[parameters.mlp_norm]),
+      qkv_bias_(weights[parameters.qkv_bias]),
+      q_norm_(weights[parameters.q_norm]),
+      k_norm_(weights[parameters.k_norm]),
+      rotation_table_(std::move(rotation_table)) {}
+
+Rotation Block::RotationAt(const Tensor& positions) const {
+  return {shape_, qkv_bias_, q_norm_, k_norm_, rotation_table_, positions};
+}
+
+BlockActivations Block::Activate(const Stream& stream, const RowContext& rows, const Tensor& input,
+                                 Arena& arena) const {
+  const auto take = [&](int64_t columns) { return arena.Take(input.size(0), columns, mlp_norm_.value.options()); };
+  BlockActivations a{.input = input,
+                     .normed = take(shape_.width),
+                     .qkv = take(qkv_.Outputs()),
+                     .attended = take(shape_.QueryWidth()),
+                     .mlp_input = arena.Take(input.size(0), shape_.width, input.options()),
+                     .mlp_normed = take(shape_.width),
+                     .gate_up = take(gate_up_.Outputs())};
+
+  kernels_.AddNorm(stream.residual, stream.delta, attention_norm_.value, shape_.norm_epsilon, a.input, a.normed);
+  qkv_.Forward(a.normed, a.qkv);
+  const Tensor rotated = at::empty_like(a.qkv);
+  kernels_.Rotate(a.qkv, RotationAt(rows.positions), rows.cache, rotated);
+  a.attention_saved = rows.attention.Forward(rotated, rows.cache.pages, a.attended);
+
+  kernels_.AddNorm(a.input, output_.Forward(a.attended), mlp_norm_.value, shape_.norm_epsilon, a.mlp_input,
+                   a.mlp_normed);
+  gate_up_.Forward(a.mlp_normed, a.gate_up);
+  return a;
+}
+
+Stream Block::Finish(const BlockActivations& activations) const {
+  const Tensor gated = at::empty({activations.gate_up.size(0), shape_.mlp_width}, activations.gate_up.options());
+  kernels_.SwiGlu(activations.gate_up, gated);
+  return {activations.mlp_input, down_.Forward(gated)};
+}
+
+void Block::Backward(const BlockActivations& activations, const Tensor& positions, const ForestAttention& attention,
+                     StreamGradient& gradient) const {
+  const BlockActivations& a = activations;
+  {
+    const Tensor gated = down_.InputGradient(gradient.rounded);
+    kernels_.SwiGluBackward(a.gate_up, gated);
+    down_.AccumulateGradient(gated, gradient.rounded);
+  }
+  gradient.rounded = gate_up_.Backward(a.mlp_normed, a.gate_up);
+  kernels_.AddNormBackward(a.mlp_input, mlp_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
+
+  const Tensor d_attended = output_.Backward(a.attended, gradient.rounded);
+  const Rotation rotation = RotationAt(positions);
+  const Tensor rotated = at::empty_like(a.qkv);
+  kernels_.Rotate(a.qkv, rotation, {}, rotated);
+  kernels_.RotateBackward(a.qkv, rotation, attention.Backward(rotated, a.attended, a.attention_saved, d_attended));
+  gradient.rounded = qkv_.Backward(a.normed, a.qkv);
+  kernels_.AddNormBackward(a.input, attention_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
+}
+
+}  // namespace reins

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "engine/model/arena.h"
+#include "engine/model/linear.h"
+#include "engine/model/weights.h"
+
+namespace reins {
+
+// The residual stream is residual + delta. The sum is left to the next norm, which reads both anyway.
+struct Stream {
+  Tensor residual;  // float32 [rows, width]; undefined before the first block.
+  Tensor delta;     // [rows, width].
+};
+
+// The stream's gradient, twice: in float32, and rounded to the compute type for the next product.
+struct StreamGradient {
+  Tensor exact;
+  Tensor rounded;
+};
+
+// What Block::Backward needs. The memory plan counts these tensors.
+struct BlockActivations {
+  Tensor input, normed, qkv, attended, attention_saved, mlp_input, mlp_normed, gate_up;
+};
+
+// What a block needs to know of the rows that pass through it.
+struct RowContext {
+  Tensor positions;  // int32 [rows].
+  const Attention& attention;
+  CacheWrite cache;
+};
+
+// One transformer layer.
+class Block {
+ public:
+  // `shape` and `kernels` outlive it.
+  Block(const ModelShape& shape, const Kernels& kernels, const Weights& weights, const BlockParameters& parameters,
+        Tensor rotation_table);
+
+  // All but the last projection, whose result no gradient needs. The block's summed input is written to `input`,
+  // float32 [rows, width], from which this call can be repeated; the other activations come from `arena`.
+  BlockActivations Activate(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena) const;
+  Stream Finish(const BlockActivations& activations) const;
+
+  // Turns the gradient of the output into that of the input. Overwrites the activations.
+  void Backward(const BlockActivations& activations, const Tensor& positions, const ForestAttention& attention,
+                StreamGradient& gradient) const;
+
+ private:
+  Rotation RotationAt(const Tensor& positions) const;
+
+  const ModelShape& shape_;
+  const Kernels& kernels_;
+  Linear qkv_, output_, gate_up_, down_;
+  Parameter attention_norm_, mlp_norm_, qkv_bias_, q_norm_, k_norm_;
+  Tensor rotation_table_;
+};
+
+}  // namespace reins

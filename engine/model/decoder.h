@@ -1,0 +1,66 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/model/block.h"
+#include "engine/model/kv_cache.h"
+
+namespace reins {
+
+// The rows of one forward pass, packed with no padding.
+struct Pass {
+  Tensor positions;  // int32 [rows].
+  const Attention& attention;
+  // With a cache, each row's key and value are written to its slot before attention.
+  const KvCache* cache = nullptr;
+  Tensor slots;
+};
+
+// What a forward pass keeps for the backward pass, in memory borrowed from an idle cache.
+struct Tape {
+  const KvCache& memory;
+  bool recompute = false;  // Keep only each block's input.
+  std::vector<BlockActivations> blocks;
+  Tensor final_input;
+};
+
+// The one transformer, which both generates and trains. It reads its weights in place, so it sees every update.
+class Decoder {
+ public:
+  // `kernels` outlives it. Positions are below `max_positions`.
+  Decoder(const ModelShape& shape, const ParameterTable& table, const Weights& weights, const Kernels& kernels,
+          int64_t max_positions);
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+
+  const ModelShape& shape() const { return shape_; }
+  const Kernels& kernels() const { return kernels_; }
+  at::Device device() const { return embedding_.value.device(); }
+
+  // int32 [rows] to [rows, width].
+  Tensor Embed(const Tensor& tokens) const;
+  void EmbedBackward(const Tensor& tokens, const Tensor& d_embeddings) const;
+
+  // Embeddings to normed hidden states, both [rows, width].
+  Tensor Forward(const Tensor& embeddings, const Pass& pass, Tape* tape = nullptr) const;
+  // Adds to the weights' gradients, block by block, and returns the embeddings' in float32. Uses up tape and d_hidden.
+  Tensor Backward(const Tensor& d_hidden, const Tensor& positions, const ForestAttention& attention, Tape& tape) const;
+
+  // Hidden states to float32 [rows, vocab].
+  Tensor Logits(const Tensor& hidden) const;
+  // Returns the gradient of the hidden states. d_logits has the compute type.
+  Tensor LogitsBackward(const Tensor& hidden, const Tensor& d_logits) const;
+
+ private:
+  ModelShape shape_;
+  const Kernels& kernels_;
+  Parameter embedding_;
+  Parameter final_norm_;
+  std::vector<Block> blocks_;
+  Linear head_;
+};
+
+// float32 [positions, head_dim] on the CPU: the cosines of each position's angles, then the sines.
+Tensor RotationTable(const ModelShape& shape, int64_t positions);
+
+}  // namespace reins

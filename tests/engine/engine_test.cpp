@@ -1,0 +1,294 @@
+#include "engine/engine.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "engine/model/weights.h"
+#include "tests/engine/test_device.h"
+#include "tests/support/files.h"
+
+namespace reins::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+constexpr ModelShape kShape{.vocab = 203,
+                            .width = 72,
+                            .mlp_width = 104,
+                            .layers = 2,
+                            .heads = 6,
+                            .kv_heads = 2,
+                            .head_dim = 16,
+                            .qkv_bias = true,
+                            .qk_norm = true,
+                            .tied_embeddings = true};
+constexpr int kLimit = 320;
+
+std::optional<StopReason> StopAtZero(const GroupRequest& /*request*/, int /*index*/, const Tokens& tokens) {
+  return tokens.back() == 0 ? std::optional(StopReason::kStopToken) : std::nullopt;
+}
+
+// Large enough that attention and every weight matter to the result, which they barely do at the usual 0.02.
+void WriteLivelyWeights(const std::filesystem::path& folder, const ModelShape& shape) {
+  const ParameterTable table(shape);
+  const Tensor flat = at::empty({table.elements});
+  RandomizeWeights(table, flat);
+  flat.slice(0, 0, table.matrix_elements).mul_(6);
+  SaveWeights(folder, table, flat.to(at::kBFloat16));
+}
+
+struct Variant {
+  const char* name;
+  DeviceChoice device;
+  Precision precision;
+  double log_prob_tolerance;  // Absolute, on any token.
+  double gradient_tolerance;  // Relative, on any tensor.
+};
+
+class EngineTest : public ::testing::TestWithParam<Variant> {
+ protected:
+  void SetUp() override {
+    if (GetParam().device == DeviceChoice::kCuda && Gpu() == nullptr) GTEST_SKIP() << "needs a GPU";
+    WriteLivelyWeights(weights_.path(), kShape);
+    settings_ = {.device = GetParam().device,
+                 .precision = GetParam().precision,
+                 .max_sequence_length = kLimit,
+                 .max_concurrent_responses = 40,
+                 .with_reference = true};
+  }
+
+  std::unique_ptr<Engine> MakeEngine() const { return Engine::Create(kShape, weights_.path(), settings_, StopAtZero); }
+
+  // Generates groups of awkward sizes, and gives the batch all that the loss needs.
+  Batch Rollout(Engine& engine, uint64_t key = 0, int max_new_tokens = 140) const {
+    Batch batch;
+    for (const auto& [length, responses] : {std::pair{1, 3}, {65, 7}, {130, 5}, {9, 1}}) {
+      const uint64_t id = batch.prompts.size();
+      Tokens& prompt = batch.prompts.emplace_back();
+      for (int t = 0; t < length; ++t) prompt.push_back(static_cast<TokenId>(SubKey(key + id, t) % kShape.vocab));
+      engine.Submit({id, prompt, responses, max_new_tokens, settings_.sampling, SubKey(key, id)});
+    }
+    std::vector<GeneratedGroup> groups(batch.prompts.size());
+    while (engine.Generating()) {
+      for (GeneratedGroup& group : engine.Advance()) groups[group.id] = std::move(group);
+    }
+    for (const GeneratedGroup& group : groups) {
+      for (const Response& response : group.responses) {
+        batch.samples.push_back({static_cast<int32_t>(group.id), response.tokens});
+        for (size_t t = 0; t < response.tokens.size(); ++t) {
+          batch.per_token[column::kGenerationLogProb].push_back(response.log_probs[t]);
+          batch.per_token[column::kAdvantage].push_back(response.tokens[t] % 2 == 0 ? 1 : -1);
+        }
+      }
+    }
+    batch.per_token[column::kReferenceLogProb] = engine.ReferenceLogProbs(batch);
+    return batch;
+  }
+
+  static Denominators Count(const Batch& batch) {
+    return {static_cast<double>(batch.TokenOffsets().back()), static_cast<double>(batch.samples.size())};
+  }
+
+  static Tensor Gradient(Engine& engine, const Denominators& denominators, const std::vector<Batch>& batches) {
+    engine.BeginStep(denominators);
+    for (const Batch& batch : batches) engine.Accumulate(batch);
+    const TempFolder folder;
+    engine.SaveGradients(folder.path());
+    const ParameterTable table(kShape);
+    Tensor flat = at::empty({table.elements});
+    LoadWeights(folder.path(), table, flat);
+    return flat;
+  }
+
+  static void ExpectSameGradient(const Tensor& actual, const Tensor& expected) {
+    for (const auto& [name, range] : ParameterTable(kShape).by_name) {
+      EXPECT_LE(RelativeError(Weights{actual}[range].value, Weights{expected}[range].value), GetParam().gradient_tolerance)
+          << name;
+    }
+  }
+
+  static double LargestDifference(const std::vector<float>& a, const std::vector<float>& b) {
+    return (at::tensor(a) - at::tensor(b)).abs().max().item<double>();
+  }
+
+  static void ExpectTrainerAgreesWithSampler(Engine& engine, const Batch& batch) {
+    EXPECT_LE(LargestDifference(engine.PolicyLogProbs(batch), batch.per_token.at(column::kGenerationLogProb)),
+              GetParam().log_prob_tolerance);
+  }
+
+  // The smallest limit under which the job is still accepted.
+  void SetTightestMemoryLimit() {
+    const DeviceBudget budget{GetParam().device == DeviceChoice::kCuda, int64_t{16} << 30};
+    double refused = 0;
+    double accepted = 16;
+    for (int i = 0; i < 30; ++i) {
+      settings_.memory_limit_gib = (refused + accepted) / 2;
+      try {
+        PlanMemory(kShape, settings_, budget);
+        accepted = *settings_.memory_limit_gib;
+      } catch (const InputError&) {
+        refused = *settings_.memory_limit_gib;
+      }
+    }
+    settings_.memory_limit_gib = accepted;
+  }
+
+  TempFolder weights_;
+  EngineSettings settings_;
+};
+
+TEST_P(EngineTest, TheSamplerAndTheTrainerAgree) {
+  settings_.sampling.temperature = 0.8F;
+  const auto engine = MakeEngine();
+  const Batch batch = Rollout(*engine);
+  ExpectTrainerAgreesWithSampler(*engine, batch);
+  EXPECT_EQ(engine->PolicyLogProbs(batch), batch.per_token.at(column::kReferenceLogProb));
+}
+
+TEST_P(EngineTest, RolloutsRepeatExactly) {
+  const auto engine = MakeEngine();
+  const Batch first = Rollout(*engine);
+  EXPECT_NE(Rollout(*engine, 1).per_token, first.per_token);
+  EXPECT_EQ(Rollout(*engine).per_token, first.per_token);
+}
+
+TEST_P(EngineTest, ARolloutLargerThanTheCacheFinishes) {
+  settings_.kv_cache_tokens = 9 * kPageTokens;
+  const auto engine = MakeEngine();
+  const Batch batch = Rollout(*engine, 0, 190);
+  EXPECT_GT(batch.TokenOffsets().back(), 2 * *settings_.kv_cache_tokens);
+  EXPECT_GT(engine->Usage().preemptions, 0);
+  ExpectTrainerAgreesWithSampler(*engine, batch);
+}
+
+TEST_P(EngineTest, SharingPromptsAndSplittingTheBatchLeaveTheGradientAlone) {
+  auto engine = MakeEngine();
+  const Batch batch = Rollout(*engine);
+  std::vector<Batch> unshared;
+  unshared.reserve(batch.samples.size());
+  for (size_t i = 0; i < batch.samples.size(); ++i) unshared.push_back(batch.Slice(i, i + 1));
+  const Tensor expected = Gradient(*engine, Count(batch), unshared);
+
+  for (const int64_t tokens : {1, 333, 4000}) {
+    SCOPED_TRACE(tokens);
+    settings_.micro_batch_tokens = tokens;
+    engine.reset();
+    engine = MakeEngine();
+    ExpectSameGradient(Gradient(*engine, Count(batch), {batch}), expected);
+  }
+}
+
+TEST_P(EngineTest, RecomputingActivationsLeavesTheGradientAlone) {
+  settings_.micro_batch_tokens = 1000;
+  auto engine = MakeEngine();
+  const Batch batch = Rollout(*engine);
+  const Tensor expected = Gradient(*engine, Count(batch), {batch});
+
+  SetTightestMemoryLimit();
+  engine.reset();
+  engine = MakeEngine();
+  ASSERT_LT(engine->Plan().stored_tokens, kLimit);
+  ExpectSameGradient(Gradient(*engine, Count(batch), {batch}), expected);
+}
+
+TEST_P(EngineTest, TrainsForTwentyStepsAtTheTightestMemoryLimitWithItsFirstGraphs) {
+  SetTightestMemoryLimit();
+  const auto engine = MakeEngine();
+  const int64_t graphs = engine->Usage().graphs_captured;
+  EXPECT_EQ(graphs > 0, GetParam().device == DeviceChoice::kCuda && engine->Plan().bfloat16);
+
+  Batch batch;
+  for (int step = 0; step < 20; ++step) {
+    batch = Rollout(*engine, step, 3 + step);
+    engine->BeginStep(Count(batch));
+    // The generator must see each update, and survive what training leaves in the cache.
+    EXPECT_LT(engine->Accumulate(batch).metrics.at("token_mult_prob_error"), 1 + GetParam().log_prob_tolerance);
+    EXPECT_GT(engine->ApplyStep({.learning_rate = 3e-3}).grad_norm, 0);
+  }
+  const std::vector<float>& advantages = batch.per_token.at(column::kAdvantage);
+  EXPECT_GT(at::tensor(advantages).mean().item<double>(), 0.5) << "it should have learnt to draw even tokens";
+  EXPECT_EQ(engine->Usage().graphs_captured, graphs);
+}
+
+TEST_P(EngineTest, AFullyMaskedBatchGivesNoLossAndNoGradient) {
+  const auto engine = MakeEngine();
+  const Batch rollout = Rollout(*engine, 0, 5);
+  Batch no_samples = rollout;
+  no_samples.per_sample[column::kSampleMask].resize(rollout.samples.size());
+  Batch no_tokens = rollout;
+  no_tokens.per_token[column::kTokenMask].resize(rollout.TokenOffsets().back());
+  for (const Batch& batch : {no_samples, no_tokens}) {
+    engine->BeginStep({0, 0});
+    const Metrics metrics = engine->Accumulate(batch).metrics;
+    EXPECT_EQ(metrics.at("loss"), 0);
+    EXPECT_FALSE(metrics.contains("probs_ratio_max"));
+    EXPECT_EQ(engine->ApplyStep({1e-3}).grad_norm, 0);
+  }
+}
+
+TEST_P(EngineTest, ANonFiniteGradientLeavesTheWeightsAlone) {
+  const auto engine = MakeEngine();
+  Batch batch = Rollout(*engine, 0, 5);
+  const std::vector<float> before = engine->PolicyLogProbs(batch);
+  batch.per_token[column::kAdvantage][0] = NAN;
+  engine->BeginStep(Count(batch));
+  engine->Accumulate(batch);
+  EXPECT_FALSE(std::isfinite(engine->ApplyStep({1e-3}).grad_norm));
+  EXPECT_EQ(engine->PolicyLogProbs(batch), before);
+}
+
+TEST_P(EngineTest, TheLossIsAMeanOverTheStepsTokensHoweverItIsSplit) {
+  settings_.loss.kl_penalty = 0;
+  const auto engine = MakeEngine();
+  const Batch batch{.prompts = {{1, 2}},
+                    .samples = {{0, {3}}, {0, {4, 5, 6}}},
+                    .per_token = {{column::kAdvantage, {-4, -1, -1, -1}}, {column::kGenerationLogProb, {0, 0, 0, 0}}}};
+  engine->BeginStep(Count(batch));
+  EXPECT_NEAR(engine->Accumulate(batch).metrics.at("loss"), 1.75, 1e-6);
+  EXPECT_NEAR(engine->Accumulate(batch.Slice(0, 1)).metrics.at("loss") +
+                  engine->Accumulate(batch.Slice(1, 2)).metrics.at("loss"),
+              1.75, 1e-6);
+}
+
+TEST_P(EngineTest, RefusesInputThatDoesNotFitTheModel) {
+  const auto engine = MakeEngine();
+  EXPECT_THAT([&] { engine->Submit({.prompt = {1, 203}}); }, ThrowsMessage<InputError>(HasSubstr("token id 203")));
+  EXPECT_THAT([&] { engine->Submit({.prompt = {1}, .max_new_tokens = kLimit}); },
+              ThrowsMessage<InputError>(HasSubstr("max_total_sequence_length")));
+  EXPECT_THROW(engine->PolicyLogProbs({.prompts = {{}}, .samples = {{0, {1}}}}), InputError);
+  EXPECT_THROW(engine->PolicyLogProbs({.prompts = {{1}}, .samples = {{0, {-1}}}}), InputError);
+}
+
+// In bfloat16 two layouts round differently at every layer, which these weights amplify.
+INSTANTIATE_TEST_SUITE_P(, EngineTest,
+                         ::testing::Values(Variant{"CpuFloat32", DeviceChoice::kCpu, Precision::kFloat32, 1e-4, 1e-4},
+                                           Variant{"CpuBfloat16", DeviceChoice::kCpu, Precision::kBfloat16, 0.1, 0.03},
+                                           Variant{"GpuFloat32", DeviceChoice::kCuda, Precision::kFloat32, 1e-4, 1e-4},
+                                           Variant{"GpuBfloat16", DeviceChoice::kCuda, Precision::kBfloat16, 0.1, 0.03}),
+                         [](const auto& info) { return info.param.name; });
+
+TEST(Weights, FilesThatDisagreeWithTheConfigAreRefusedByTensor) {
+  const auto load = [](const auto& change_file) {
+    ModelShape stored = kShape;
+    change_file(stored);
+    const TempFolder folder;
+    WriteLivelyWeights(folder.path(), stored);
+    const ParameterTable table(kShape);
+    LoadWeights(folder.path(), table, at::empty({table.elements}));
+  };
+  EXPECT_THAT([&] { load([](ModelShape& shape) { shape.qkv_bias = false; }); },
+              ThrowsMessage<InputError>(HasSubstr("lack model.layers.0.self_attn.k_proj.bias")));
+  EXPECT_THAT([&] { load([](ModelShape& shape) { shape.vocab = 200; }); },
+              ThrowsMessage<InputError>(HasSubstr("has shape [200, 72]")));
+  EXPECT_THAT([&] { load([](ModelShape& shape) { shape.layers = 3; }); },
+              ThrowsMessage<InputError>(HasSubstr("holds model.layers.2.")));
+  EXPECT_THAT([&] { load([](ModelShape& shape) { shape.tied_embeddings = false; }); },
+              ThrowsMessage<InputError>(HasSubstr("tie_word_embeddings=false")));
+}
+
+}  // namespace
+}  // namespace reins::testing

@@ -1,0 +1,158 @@
+#include "engine/generation/scheduler.h"
+
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "base/random.h"
+#include "engine/kernels/decode_work.h"
+
+namespace reins {
+namespace {
+
+constexpr int kTokenValues = 100;
+
+// Depends on every token before it and on the random number, so any mix-up changes the response.
+TokenId Draw(const Tokens& history, double uniform) {
+  auto key = static_cast<uint64_t>(uniform * 1e15);
+  for (const TokenId token : history) key = SubKey(key, token);
+  return static_cast<TokenId>(key % kTokenValues);
+}
+
+std::optional<StopReason> StopAtZero(const GroupRequest& /*request*/, int /*index*/, const Tokens& tokens) {
+  return tokens.back() == 0 ? std::optional(StopReason::kStopToken) : std::nullopt;
+}
+
+Tokens GenerateAlone(const GroupRequest& request, int index) {
+  Tokens history = request.prompt;
+  Tokens drawn;
+  while (std::ssize(drawn) < request.max_new_tokens && (drawn.empty() || drawn.back() != 0)) {
+    drawn.push_back(Draw(history, UniformFromKey(SubKey(SubKey(request.key, index), drawn.size()))));
+    history.push_back(drawn.back());
+  }
+  return drawn;
+}
+
+// A device whose cache holds the tokens themselves. It reads them back through the kernel's work list.
+class FakeDevice {
+ public:
+  FakeDevice(int64_t rows, int64_t pages) : planner_(rows, /*heads_per_kv_head=*/20, 7), cache_(pages * kPageTokens, -1) {}
+
+  Tokens Run(const DecodeStep& step) {
+    Prefill(step.prefill);
+    for (const DecodeRow& row : step.rows) {
+      cache_.at(row.slot) = row.previous_row == DecodeRow::kNoRow ? row.token : drawn_.at(row.previous_row);
+    }
+    const DecodeWork work = planner_.Plan(step.context);
+    RC_ASSERT(std::ssize(work.items) <= planner_.MaxItems() && work.part_starts.back() <= planner_.MaxParts());
+    std::vector<Tokens> parts(work.part_starts.back());
+    for (const DecodeItem& item : work.items) {
+      for (int row = item.first_row; row < item.first_row + item.rows; ++row) {
+        for (int token = 0; token < item.tokens; ++token) {
+          parts.at(work.part_starts[row] + item.part)
+              .push_back(cache_.at(SlotOf(&step.context.pages[item.first_page], token)));
+        }
+      }
+    }
+    drawn_.clear();
+    for (size_t row = 0; row < step.rows.size(); ++row) {
+      Tokens history;
+      for (int part = work.part_starts[row]; part < work.part_starts[row + 1]; ++part) {
+        history.insert(history.end(), parts[part].begin(), parts[part].end());
+      }
+      RC_ASSERT(std::ssize(history) == step.rows[row].position + 1);
+      drawn_.push_back(Draw(history, step.rows[row].uniform));
+    }
+    return drawn_;
+  }
+
+  int64_t prefilled_prompts() const { return prefilled_prompts_; }
+
+ private:
+  void Prefill(const reins::Prefill& prefill) {
+    for (size_t i = 0; i < prefill.batch.prompts.size(); ++i, ++prefilled_prompts_) {
+      if (prefill.prompt_pages[i].empty()) continue;
+      const Tokens& prompt = prefill.batch.prompts[i];
+      for (int t = 0; t + 1 < std::ssize(prompt); ++t) cache_.at(SlotOf(prefill.prompt_pages[i].data(), t)) = prompt[t];
+    }
+    for (size_t i = 0; i < prefill.batch.samples.size(); ++i) {
+      const Sample& sample = prefill.batch.samples[i];
+      for (int t = 0; t < std::ssize(sample.tokens); ++t) {
+        cache_.at(SlotOf(prefill.sample_pages[i].data(), t)) =
+            t == 0 ? prefill.batch.prompts[sample.prompt].back() : sample.tokens[t - 1];
+      }
+    }
+  }
+
+  DecodeWorkPlanner planner_;
+  Tokens cache_;
+  Tokens drawn_;
+  int64_t prefilled_prompts_ = 0;
+};
+
+struct Outcome {
+  int64_t preemptions = 0;
+  int64_t prefilled_prompts = 0;
+};
+
+// Checks that every response is what it would be if it were generated alone, and that no page is lost.
+Outcome GenerateTogether(const std::vector<GroupRequest>& requests, int64_t rows, int64_t pages) {
+  Scheduler scheduler(rows, pages, StopAtZero);
+  FakeDevice device(rows, pages);
+  for (const GroupRequest& request : requests) scheduler.Submit(request, 0);
+
+  size_t finished = 0;
+  const std::vector<float> log_probs(rows);
+  Tokens in_flight;
+  while (!scheduler.Idle()) {
+    const DecodeStep step = scheduler.Plan();
+    RC_ASSERT(std::ssize(step.rows) <= rows);
+    const Tokens last = std::exchange(in_flight, step.rows.empty() ? Tokens{} : device.Run(step));
+    if (last.empty()) continue;
+    for (const GeneratedGroup& group : scheduler.Record(last.data(), log_probs.data())) {
+      ++finished;
+      const GroupRequest& request = requests.at(group.id);
+      RC_ASSERT(std::ssize(group.responses) == request.responses);
+      for (int i = 0; i < request.responses; ++i) {
+        const Response& response = group.responses[i];
+        RC_ASSERT(response.tokens == GenerateAlone(request, i));
+        RC_ASSERT((response.stop_reason == StopReason::kStopToken) == (response.tokens.back() == 0));
+      }
+    }
+  }
+  RC_ASSERT(finished == requests.size() && scheduler.free_pages() == pages);
+  return {scheduler.preemptions(), device.prefilled_prompts()};
+}
+
+GroupRequest Request(uint64_t id, int prompt_tokens, int responses, int max_new_tokens) {
+  GroupRequest request{.id = id, .responses = responses, .max_new_tokens = max_new_tokens, .key = id + 17};
+  for (int t = 0; t < prompt_tokens; ++t) request.prompt.push_back(static_cast<TokenId>(SubKey(id, t) % kTokenValues));
+  return request;
+}
+
+TEST(Scheduler, ResponsesDoNotDependOnBatchingOrPreemption) {
+  int64_t preemptions = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const auto between = [](int low, int high) { return *rc::gen::resize(100, rc::gen::inRange(low, high + 1)); };
+    std::vector<GroupRequest> requests;
+    for (int id = 0, count = between(1, 3); id < count; ++id) {
+      requests.push_back(Request(id, *rc::gen::element(1, 2, 64, 65, 66, 200), between(1, 4),
+                                 *rc::gen::element(1, 2, 63, 64, 65, 200)));
+    }
+    preemptions += GenerateTogether(requests, between(1, 12), between(8, 14)).preemptions;
+  }));
+  EXPECT_GT(preemptions, 0);
+}
+
+TEST(Scheduler, AGroupRunsItsPromptOnceAndSharesItsPages) {
+  // Unshared, the prompts alone would take 80 pages.
+  const Outcome outcome = GenerateTogether({Request(0, 641, 8, 30)}, 8, 26);
+  EXPECT_EQ(outcome.prefilled_prompts, 1);
+  EXPECT_EQ(outcome.preemptions, 0);
+}
+
+}  // namespace
+}  // namespace reins
