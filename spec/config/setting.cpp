@@ -158,9 +158,9 @@ std::optional<fs::path> Setting::ReadInputPath(PathKind kind) const {
     std::error_code ignored;
     if (kind == PathKind::kFolder ? !fs::is_directory(candidate, ignored) : !fs::exists(candidate, ignored)) continue;
     // A file that is a link keeps its own name, which tells its format.
-    const fs::path found = kind == PathKind::kFolder
-                               ? fs::canonical(candidate)
-                               : fs::canonical(fs::absolute(candidate).parent_path()) / candidate.filename();
+    fs::path found = kind == PathKind::kFolder
+                         ? fs::canonical(candidate)
+                         : fs::canonical(fs::absolute(candidate).parent_path()) / candidate.filename();
     Complete(found.string());
     return found;
   }

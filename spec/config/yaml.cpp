@@ -27,6 +27,17 @@ std::string Place(const std::string& source, const YAML::Mark& mark) {
   return absl::StrCat(source, ":", mark.line + 1);
 }
 
+// With the line before, where the slip often is. Escapes bring out a tab or a no-break space.
+std::string ShowLines(const std::string& text, const YAML::Mark& mark) {
+  std::istringstream lines(text);
+  std::string shown;
+  std::string line;
+  for (int number = 0; number <= mark.line && std::getline(lines, line); ++number) {
+    if (number >= mark.line - 1) absl::StrAppend(&shown, shown.empty() ? "" : " and ", Show(line));
+  }
+  return shown;
+}
+
 // Builds from the parser's events rather than from YAML::Node, so that an alias is counted before it is copied.
 class TreeBuilder : public YAML::EventHandler {
  public:
@@ -216,7 +227,8 @@ Json ParseYaml(const std::string& text, const std::string& source, SizeBudget& b
     return first.TakeTree();
   } catch (const YAML::Exception& error) {
     if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) throw ConfigError(source, "not valid YAML: a quote is not closed");
-    throw ConfigError(Place(source, error.mark), "not valid YAML: " + error.msg);
+    throw ConfigError(Place(source, error.mark),
+                      absl::StrCat("not valid YAML: ", error.msg, ", near ", ShowLines(text, error.mark)));
   }
 }
 

@@ -48,7 +48,7 @@ TEST(Recipe, ReadsAFileSavedOnWindows) {
 TEST(Recipe, NamesTheLineOfBadYaml) {
   EXPECT_THAT(ErrorOf("a: 1\nb: 2\na: 3"), AllOf(HasSubstr("config:3"), HasSubstr("twice")));
   EXPECT_THAT(ErrorOf("a: 1\nb: *nowhere"), HasSubstr("config:2"));
-  EXPECT_THAT(ErrorOf("a:\n\tb: 1"), HasSubstr("config:2"));
+  EXPECT_THAT(ErrorOf("a:\n\tb: 1"), AllOf(HasSubstr("config:2"), HasSubstr(R"("\tb: 1")")));
   EXPECT_THAT(ErrorOf("a: \"open\nb: 2\n"), HasSubstr("quote is not closed"));
   EXPECT_THAT(ErrorOf("a: !!python/object:os.system x"), HasSubstr("tag"));
   EXPECT_THAT(ErrorOf("a: 1\n---\nb: 2"), HasSubstr("first YAML document"));
