@@ -1,0 +1,50 @@
+#include "environments/math/math_environment.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "environments/math/candidates.h"
+#include "environments/math/extraction.h"
+#include "environments/math/truth.h"
+
+namespace reins {
+
+Feedback MathEnvironment::Grade(const Conversation& conversation) const {
+  std::string reply;
+  for (const ChatMessage& message : conversation.messages) {
+    if (message.role == "assistant") reply += message.content;
+  }
+  const Truth truth(conversation.metadata.ground_truth);
+  std::optional<std::string> answer;
+  if (verifier_ == MathVerifier::kHfMathVerify) {
+    answer = ExtractAnswer(reply, truth.type());
+  } else if (const std::string_view number = FindLastNumber(reply); !number.empty()) {
+    answer = number;
+  }
+  const bool correct = answer && truth.Matches(*answer);
+  return {
+      .reward = correct ? 1.0F : 0.0F,
+      .observation = {.role = "environment", .content = correct ? "Environment: correct" : "Environment: incorrect"},
+      .extracted_answer = std::move(answer)};
+}
+
+std::vector<Feedback> MathEnvironment::Step(std::span<const Conversation> conversations) const {
+  std::vector<Feedback> feedback;
+  feedback.reserve(conversations.size());
+  for (const Conversation& conversation : conversations) feedback.push_back(Grade(conversation));
+  return feedback;
+}
+
+std::optional<std::string> MathEnvironment::ReviewTruths(std::span<const std::string> truths) const {
+  const auto is_text = [](const std::string& truth) { return Truth(truth).type() == AnswerType::kText; };
+  const auto first = std::ranges::find_if(truths, is_text);
+  if (first == truths.end()) return std::nullopt;
+  return absl::StrCat(std::count_if(first, truths.end(), is_text), " of ", truths.size(),
+                      " ground truths are not numbers, such as '", first->substr(0, 60), "'. ",
+                      verifier_ == MathVerifier::kLastNumber
+                          ? "With env.math.math_verify_impl: last_number, no reply can match them."
+                          : "They are compared as text, so a right answer written another way scores 0.");
+}
+
+}  // namespace reins
