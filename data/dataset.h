@@ -24,7 +24,9 @@ struct Row {
   int64_t line = 0;      // From 1.
   std::string record;    // The JSON object that the row was read from.
   std::string messages;  // A JSON array: the conversation before the answer, without the source's prompts.
+  std::string roles;     // Of those messages, joined by commas.
   std::string ground_truth;
+  std::string family;  // Generated rows that ask the same thing in other words share one; empty for other rows.
 
   // Such as "questions.jsonl:12".
   std::string Location() const;
@@ -35,7 +37,7 @@ using Dataset = std::vector<std::shared_ptr<const Row>>;
 
 struct JobData {
   Dataset train;
-  Dataset validation;  // The rows held out of data.train, then data.validation.
+  Dataset validation;  // The rows held out of data.train, then data.validation. No family is in both sets.
 };
 
 // Reads and checks every row, and tokenises none. A bad row throws InputError, naming its file, line and field.

@@ -35,6 +35,7 @@ struct Model {
   std::filesystem::path folder;
   std::filesystem::path tokenizer_folder;
   std::optional<Tokenizer> tokenizer;
+  std::optional<std::string> chat_template;  // The Jinja that the job puts in place of the tokenizer's own.
   // policy.generation.stop_token_ids if set. Otherwise every EOS id of generation_config.json, config.json and the
   // tokenizer, or none with ignore_eos. Sorted.
   Tokens stop_token_ids;

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "data/dataset.h"
+
+namespace reins {
+
+// `size` distinct questions such as "What is 12 + 7?", drawn evenly from all those whose answer is not negative.
+// a + b and b + a are one family, as are a * b and b * a. Throws InputError if there are not that many.
+std::vector<Row> MakeArithmeticRows(const DatasetConfig& entry);
+
+}  // namespace reins
