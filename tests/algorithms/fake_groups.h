@@ -1,0 +1,118 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "algorithms/groups.h"
+#include "base/safetensors.h"
+#include "tests/data/byte_model.h"
+#include "tests/support/fake_clock.h"
+
+namespace reins::testing {
+
+// Plays every role for the byte model, and records what it is asked. Generating takes 2 s, scoring 0.5 s, and an
+// optimizer step 1 s. Groups finish in the reverse of the order asked for.
+class FakeGroups final : public PolicyGroup, public GenerationGroup {
+ public:
+  static constexpr float kGenerationLogProb = -0.12345679F;
+  static constexpr float kPolicyLogProb = -0.25F;
+  static constexpr float kReferenceLogProb = -0.5F;
+
+  struct Update {
+    Denominators denominators;
+    Batch batch;
+    OptimizerRates rates;
+  };
+
+  Groups groups() { return {this, this, &reference_}; }
+
+  void Submit(const std::vector<GroupRequest>& requests) override {
+    calls += "generate ";
+    clock.Advance(Seconds(2));
+    submitted.push_back(requests);
+    waiting_ = requests;
+  }
+
+  GeneratedGroup Next() override {
+    const GroupRequest request = waiting_.at(waiting_.size() - 1);
+    waiting_.pop_back();
+    GeneratedGroup group{.id = request.id};
+    for (int i = 0; i < request.responses; ++i) {
+      Response response{.tokens = BytesOf(reply(request, i)), .stop_reason = StopReason::kStopToken};
+      response.tokens.push_back(kEnd);
+      if (!request.synthetic_lengths.empty()) response.tokens.resize(request.synthetic_lengths.at(i));
+      if (std::ssize(response.tokens) > request.max_new_tokens) {
+        response.tokens.resize(request.max_new_tokens);
+        response.stop_reason = StopReason::kLength;
+      }
+      response.log_probs.assign(response.tokens.size(), kGenerationLogProb);
+      group.responses.push_back(response);
+    }
+    return group;
+  }
+
+  std::vector<float> LogProbs(const Batch& batch) override { return Score("previous ", batch, kPolicyLogProb); }
+
+  void BeginStep(const Denominators& denominators) override { updates.push_back({denominators}); }
+
+  Accumulated Accumulate(const Batch& batch) override {
+    updates.back().batch = batch;
+    const auto count = static_cast<double>(updates.size());
+    return {std::vector(batch.TokenOffsets().back(), kPolicyLogProb),
+            {{"loss", count * loss}, {"probs_ratio_min", count}, {"probs_ratio_max", count}}};
+  }
+
+  Applied ApplyStep(const OptimizerRates& rates) override {
+    calls += "update ";
+    clock.Advance(Seconds(1));
+    updates.back().rates = rates;
+    after_update();
+    return {static_cast<double>(updates.size()) * grad_norm};
+  }
+
+  void SaveWeights(const std::filesystem::path& folder) override {
+    calls += "save ";
+    WriteModelSafetensors(folder, {{"w", "F32", {1}}}, [](size_t /*index*/) { return "abcd"; });
+  }
+
+  Metrics Usage() override { return {{"graphs_captured", 3}}; }
+
+  // The first response to a prompt repeats its digits, and the others say 999.
+  std::function<std::string(const GroupRequest&, int)> reply = [](const GroupRequest& request, int index) {
+    std::string digits;
+    for (const TokenId id : request.prompt) {
+      if (id >= '0' && id <= '9') digits += static_cast<char>(id);
+    }
+    return index == 0 ? digits : "999";
+  };
+  std::function<void()> after_update = [] {};
+  double loss = 1;  // Update n reports n times these.
+  double grad_norm = 1;
+
+  FakeClock clock;
+  std::string calls;
+  std::vector<std::vector<GroupRequest>> submitted;
+  std::vector<Update> updates;
+
+ private:
+  struct Reference final : ScoringGroup {
+    explicit Reference(FakeGroups& owner) : owner(owner) {}
+    std::vector<float> LogProbs(const Batch& batch) override {
+      return owner.Score("reference ", batch, kReferenceLogProb);
+    }
+    FakeGroups& owner;
+  };
+
+  std::vector<float> Score(const char* call, const Batch& batch, float value) {
+    calls += call;
+    clock.Advance(Seconds(0.5));
+    std::vector<float> log_probs(batch.TokenOffsets().back(), value);
+    return log_probs;
+  }
+
+  Reference reference_{*this};
+  std::vector<GroupRequest> waiting_;
+};
+
+}  // namespace reins::testing
