@@ -1,0 +1,118 @@
+"""`reins check`, through the command line."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+RECIPE = """
+grpo: {num_prompts_per_step: 2, num_generations_per_prompt: 4}
+policy:
+  model_name: model
+  train_micro_batch_size: 4
+  tokenizer: {name: "${policy.model_name}", chat_template: null}
+data:
+  train: {dataset_name: ResponseDataset, data_path: rows.jsonl, split_validation_size: 3}
+"""
+
+
+@pytest.fixture
+def check(build_dir):
+    def run(*arguments):
+        return subprocess.run([build_dir / "bin/reins", "check", *arguments], capture_output=True, text=True, cwd=ROOT)
+
+    return run
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    (tmp_path / "recipe.yaml").write_text(RECIPE)
+    return tmp_path / "recipe.yaml"
+
+
+@pytest.fixture
+def job(recipe):
+    """The recipe with its data, and a model that has no weights."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({character: i for i, character in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    model = recipe.parent / "model"
+    model.mkdir()
+    tokenizer.save(str(model / "tokenizer.json"))
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2}
+    (model / "config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": 256, **sizes}))
+    rows = (json.dumps({"input": f"{i} + 1?", "output": str(i + 1)}) for i in range(10))
+    (recipe.parent / "rows.jsonl").write_text("\n".join(rows))
+    return recipe
+
+
+def test_config_only_opens_no_model_and_lists_idle_keys_once(check, recipe):
+    result = check(recipe, "--config-only")
+    assert result.returncode == 0, result.stderr
+    assert (result.stdout + result.stderr).count("policy.train_micro_batch_size") == 1
+
+
+def test_json_is_the_resolved_config_alone(check, recipe):
+    result = check(recipe, "policy.model_name=other", "policy.optimizer.kwargs.lr=1e-6", "--json")
+    assert result.returncode == 0, result.stderr
+    policy = json.loads(result.stdout)["policy"]
+    assert policy["tokenizer"]["name"] == "other"
+    assert policy["optimizer"]["kwargs"]["lr"] == 1e-6
+
+
+def test_json_shows_a_refused_recipe_too(check, recipe):
+    result = check(recipe, "cluster.num_nodes=2", "--json")
+    assert result.returncode == 2
+    assert json.loads(result.stdout)["cluster"] == {"num_nodes": 2}
+    assert "cluster.num_nodes=1" in result.stderr
+
+
+def test_a_job_is_described_without_its_weights(check, job):
+    result = check(job)
+    assert result.returncode == 0, result.stderr
+    for fact in ["7 training rows and 3 validation rows", "Steps: 3", "80 GB H100", "bfloat16", "an estimate"]:
+        assert fact in result.stdout
+
+    on_cpu = check(job, "cluster.device=cpu").stdout
+    assert "float32" in on_cpu
+    assert "H100" not in on_cpu
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("grpo.max_step=1", "grpo.max_num_steps"),
+        ("data.train.input_key=question", "rows.jsonl:1"),
+        ("policy.hf_config_overrides.hidden_act=gelu", "gelu"),
+        ("policy.hf_config_overrides={intermediate_size:1000000,num_hidden_layers:80}", "GiB"),
+    ],
+)
+def test_a_job_that_cannot_run_exits_with_2(check, job, override, cause):
+    result = check(job, override)
+    assert result.returncode == 2
+    assert cause in result.stderr
+    assert "is valid" not in result.stdout
+
+
+@pytest.mark.parametrize(("name", "floor"), [("short", 4.28), ("long", 19.6), ("context", 1.36)])
+def test_the_benchmarks_fit_an_h100(check, name, floor):
+    result = check(f"configs/bench/{name}.yaml")
+    assert result.returncode == 0, result.stderr
+    assert float(re.search(r"at least (\S+) s", result.stdout)[1]) == floor
+
+
+def test_every_shipped_recipe_is_valid_and_has_no_idle_key(check):
+    for file in (ROOT / "configs").rglob("*.yaml"):
+        assert check(file, "--config-only").stdout == f"{file} is valid.\n"
+
+
+def test_the_manuals_recipe_is_valid(check, tmp_path):
+    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/config.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "recipe.yaml").write_text(example)
+    assert check(tmp_path / "recipe.yaml", "--config-only").returncode == 0
