@@ -24,3 +24,33 @@ def public_data() -> Path:
     if not folder.is_dir():
         pytest.skip(f"no public test data at {folder}: set REINS_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory) -> Path:
+    from tests.tiny_models import save_tiny_llama
+
+    return save_tiny_llama(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture(scope="session")
+def tiny_recipe(tmp_path_factory, tiny_llama) -> Path:
+    from tests.launches import write_recipe
+
+    return write_recipe(tmp_path_factory.mktemp("recipe"), tiny_llama)
+
+
+@pytest.fixture
+def launch(build_dir, tmp_path_factory):
+    """launch(ARGUMENT..., VARIABLE=value...) starts `reins` in a new folder, and ends it with the test."""
+    from tests.launches import Launch
+
+    launches = []
+
+    def start(*arguments, **environment):
+        launches.append(Launch(build_dir / "bin" / "reins", tmp_path_factory.mktemp("launch"), arguments, environment))
+        return launches[-1]
+
+    yield start
+    for started in launches:
+        started.clean_up()

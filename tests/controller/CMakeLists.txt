@@ -1,0 +1,2 @@
+reins_test(controller SOURCES controller_test.cpp USES reins_controller)
+add_dependencies(controller_test fake_worker)

@@ -1,0 +1,77 @@
+#include "proto/chunks.h"
+
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <numeric>
+
+#include "proto/worker.pb.h"
+
+namespace reins {
+namespace {
+
+// Sends a value through its chunks' bytes, and checks that none of them is large.
+template <typename Chunk, typename Value>
+Value Carry(const Value& value, int* chunks = nullptr) {
+  Value received;
+  Send(value, [&](const Chunk& sent) {
+    EXPECT_LT(sent.ByteSizeLong(), 3 * kChunkValues * sizeof(float));
+    Chunk chunk;
+    EXPECT_TRUE(chunk.ParseFromString(sent.SerializeAsString()));
+    Append(chunk, received);
+    if (chunks != nullptr) ++*chunks;
+  });
+  return received;
+}
+
+template <typename T>
+std::vector<T> Counting(size_t size) {
+  std::vector<T> values(size);
+  std::iota(values.begin(), values.end(), T{1});
+  return values;
+}
+
+TEST(Chunks, CarryAnyBatch) {
+  EXPECT_TRUE(rc::check([] {
+    const auto sizes = rc::gen::element<size_t>(0, 1, 2, 17, kChunkValues - 1, kChunkValues, kChunkValues + 1);
+    const Batch batch{.prompts = {Counting<TokenId>(*sizes), {7}},
+                      .samples = {{0, {}}, {1, Counting<TokenId>(*sizes)}},
+                      .per_sample = {{"reward", {0.5F, -1}}},
+                      .per_token = {{"a", Counting<float>(2 * *sizes)}, {"b", Counting<float>(*sizes % 100)}}};
+    const Batch received = Carry<proto::BatchChunk>(batch);
+    const auto same = [](const Sample& a, const Sample& b) { return a.prompt == b.prompt && a.tokens == b.tokens; };
+    RC_ASSERT(received.prompts == batch.prompts && std::ranges::equal(received.samples, batch.samples, same));
+    RC_ASSERT(received.per_sample == batch.per_sample && received.per_token == batch.per_token);
+  }));
+}
+
+TEST(Chunks, CarryEveryFieldOfARequest) {
+  const GroupRequest request{1, Counting<TokenId>(1000), 3, 4, {0.5F, 0.25F, 5}, ~uint64_t{6}, {7, 8, 9}};
+  int chunks = 0;
+  const std::vector<GroupRequest> received = Carry<proto::RequestChunk>(std::vector(1000, request), &chunks);
+
+  EXPECT_GT(chunks, 1);
+  ASSERT_EQ(received.size(), 1000);
+  const auto fields = [](const GroupRequest& r) {
+    return std::tie(r.id, r.prompt, r.responses, r.max_new_tokens, r.sampling.temperature, r.sampling.top_p,
+                    r.sampling.top_k, r.key, r.synthetic_lengths);
+  };
+  EXPECT_TRUE(fields(received.back()) == fields(request));
+}
+
+TEST(Chunks, CarryEveryFieldOfAGroup) {
+  const Response response{Counting<TokenId>(8192), Counting<float>(8192), StopReason::kStopString, 3};
+  int chunks = 0;
+  const GeneratedGroup received = Carry<proto::GeneratedChunk>(GeneratedGroup{9, std::vector(64, response)}, &chunks);
+
+  EXPECT_GT(chunks, 1);
+  EXPECT_EQ(received.id, 9);
+  ASSERT_EQ(received.responses.size(), 64);
+  const auto fields = [](const Response& r) {
+    return std::tie(r.tokens, r.log_probs, r.stop_reason, r.weight_version);
+  };
+  EXPECT_TRUE(fields(received.responses.back()) == fields(response));
+}
+
+}  // namespace
+}  // namespace reins
