@@ -64,6 +64,8 @@ std::shared_ptr<grpc::ChannelInterface> Connect(const std::string& address) {
 
 RpcServer::RpcServer(const std::vector<grpc::Service*>& services, const std::optional<std::string>& address) {
   grpc::ServerBuilder builder;
+  // Never undone, so gRPC does not shut down with its last server. After a large write, that takes 10 seconds.
+  grpc_init();
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   if (address) builder.AddListeningPort(*address, grpc::InsecureServerCredentials());
   for (grpc::Service* service : services) builder.RegisterService(service);
