@@ -7,5 +7,5 @@ container_limit=$(cat /sys/fs/cgroup/memory.max 2>/dev/null || true)
 if [[ $container_limit =~ ^[0-9]+$ ]] && ((container_limit < bytes)); then bytes=$container_limit; fi
 
 fit=$((bytes >> 31))
-cores=$(nproc)
+cores=$(env -u OMP_NUM_THREADS nproc)
 echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
