@@ -71,15 +71,17 @@ Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
   const std::string json = ReadText(path);
   const std::map<std::string, std::string> named = ReadNamedTokens(folder);
   try {
-    const TokenizerFile file = ParseTokenizerFile(json);
+    TokenizerFile file = ParseTokenizerFile(json);
+    for (AddedToken& token : file.added_tokens) {
+      if (token.normalized && file.nfc) token.content = ToNfc(token.content);
+    }
     auto parts = std::make_shared<Parts>(Parts{.nfc = file.nfc,
                                                .pre_tokenizer = PreTokenizer(file.split_rules),
                                                .bpe = Bpe(file),
                                                .tokens = ListTokens(file),
                                                .bos = FindNamedToken(file, named, "bos_token"),
                                                .eos = FindNamedToken(file, named, "eos_token")});
-    for (AddedToken token : file.added_tokens) {
-      if (token.normalized && file.nfc) token.content = ToNfc(token.content);
+    for (AddedToken& token : file.added_tokens) {
       AddedTokenFinder& finder = token.normalized ? parts->added_to_normalized_text : parts->added_to_raw_text;
       finder.Add(std::move(token));
     }

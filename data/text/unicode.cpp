@@ -56,7 +56,7 @@ void AppendNfc(std::string_view text, std::string& out) {
 }
 
 // True of characters that are already composed and join nothing before them. U+11A7 is one, and must be named:
-// utf8proc before 2.10 takes it for an empty final consonant and drops it.
+// utf8proc 2.8 takes it for an empty final consonant and drops it.
 bool StartsNfcSegment(char32_t code) { return code < 0x300 || code == 0x11A7; }
 
 }  // namespace

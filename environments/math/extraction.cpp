@@ -44,16 +44,16 @@ class Extractor {
     }
   }
 
-  std::optional<std::string> Choose() const {
+  std::vector<std::string> Choose() const {
     std::vector<size_t> order(candidates_.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return std::pair(cues_[i], candidates_[i].end); });
     for (const size_t index : order) {
       const Candidate& candidate = candidates_[index];
       if (candidate.kind != Kind::kPlain) return WithAlternatives(index);
-      if (ReadNumber(candidate.text)) return candidate.text;
+      if (ReadNumber(candidate.text)) return {candidate.text};
     }
-    return std::nullopt;
+    return {};
   }
 
  private:
@@ -111,7 +111,7 @@ class Extractor {
     return same_formula || joint == "," || joint == "or" || joint == "and" || joint == ",or" || joint == ",and";
   }
 
-  std::string WithAlternatives(size_t chosen) const {
+  std::vector<std::string> WithAlternatives(size_t chosen) const {
     std::vector<const Candidate*> same_kind;
     for (const Candidate& candidate : candidates_) {
       if (candidate.kind == candidates_[chosen].kind) same_kind.push_back(&candidate);
@@ -120,11 +120,11 @@ class Extractor {
     auto last = first;
     while (first != same_kind.begin() && AreAlternatives(*first[-1], *first[0])) --first;
     while (last + 1 != same_kind.end() && AreAlternatives(*last[0], *last[1])) ++last;
-    std::string text = (*first)->text;
+    std::vector<std::string> answers = {(*first)->text};
     for (; first != last; ++first) {
-      if (first[1]->text != first[0]->text) text += ", " + first[1]->text;
+      if (first[1]->text != first[0]->text) answers.push_back(first[1]->text);
     }
-    return text;
+    return answers;
   }
 
   std::string reply_;  // In lower case.
@@ -134,7 +134,7 @@ class Extractor {
 
 }  // namespace
 
-std::optional<std::string> ExtractAnswer(std::string_view reply, AnswerType expected) {
+std::vector<std::string> ExtractAnswers(std::string_view reply, AnswerType expected) {
   constexpr std::string_view kOpening = "<answer>";
   const size_t closing = reply.rfind("</answer>");
   const size_t opening = closing == kNowhere ? kNowhere : reply.rfind(kOpening, closing);
@@ -143,8 +143,8 @@ std::optional<std::string> ExtractAnswer(std::string_view reply, AnswerType expe
     const std::string_view inside = DropBack(DropFront(tagged.substr(kOpening.size()), " \t\r\n"), " \t\r\n");
     const bool whole =
         expected == AnswerType::kText ? inside.find("\\boxed") == kNowhere : ReadNumber(inside).has_value();
-    if (whole) return std::string(inside);
-    if (std::optional<std::string> answer = Extractor(tagged).Choose()) return answer;
+    if (whole) return {std::string(inside)};
+    if (std::vector<std::string> answers = Extractor(tagged).Choose(); !answers.empty()) return answers;
   }
   return Extractor(reply).Choose();
 }

@@ -1,6 +1,7 @@
 #include "environments/math/math_environment.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 
@@ -16,17 +17,17 @@ Feedback MathEnvironment::Grade(const Conversation& conversation) const {
     if (message.role == "assistant") reply += message.content;
   }
   const Truth truth(conversation.metadata.ground_truth);
-  std::optional<std::string> answer;
+  std::vector<std::string> answers;
   if (verifier_ == MathVerifier::kHfMathVerify) {
-    answer = ExtractAnswer(reply, truth.type());
+    answers = ExtractAnswers(reply, truth.type());
   } else if (const std::string_view number = FindLastNumber(reply); !number.empty()) {
-    answer = number;
+    answers.emplace_back(number);
   }
-  const bool correct = answer && truth.Matches(*answer);
+  const bool correct = truth.Matches(answers);
   return {
       .reward = correct ? 1.0F : 0.0F,
       .observation = {.role = "environment", .content = correct ? "Environment: correct" : "Environment: incorrect"},
-      .extracted_answer = std::move(answer)};
+      .extracted_answer = answers.empty() ? std::nullopt : std::optional(absl::StrJoin(answers, ", "))};
 }
 
 std::vector<Feedback> MathEnvironment::Step(std::span<const Conversation> conversations) const {

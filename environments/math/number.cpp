@@ -143,7 +143,7 @@ class Parser {
 
   Rational Fraction() {
     const Rational numerator = Argument();
-    return numerator / Argument();
+    return numerator / (DigitsAt(Ahead(), 0) > 0 ? Numeral(DigitsAt(Ahead(), 0)) : Atom());
   }
 
   // Without braces a command takes one digit, as in \frac12.

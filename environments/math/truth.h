@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "environments/math/extraction.h"
 #include "environments/math/number.h"
@@ -15,7 +16,9 @@ class Truth {
   explicit Truth(std::string_view latex);
 
   AnswerType type() const { return number_ ? AnswerType::kNumber : AnswerType::kText; }
-  bool Matches(std::string_view answer) const;
+
+  // Several answers must each equal a number, so that a hedge scores nothing. As text, they are one list.
+  bool Matches(const std::vector<std::string>& answers) const;
 
  private:
   std::optional<Number> number_;

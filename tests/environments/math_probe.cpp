@@ -1,0 +1,22 @@
+// Lets the Python tests drive the math environment.
+// Answers each line [reply, truth] on standard input with a line [reward, extracted answer, truth is a number].
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "environments/environment.h"
+#include "spec/config/job_config.h"
+
+int main() {
+  using reins::Json;
+  const auto environment = reins::MakeEnvironment({});
+  std::ios::sync_with_stdio(false);
+  for (std::string line; std::getline(std::cin, line);) {
+    const Json pair = Json::parse(line);
+    const std::string truth = pair[1];
+    const reins::Conversation conversation{{{"assistant", pair[0]}}, {.ground_truth = truth}};
+    const reins::Feedback feedback = environment->Step({&conversation, 1})[0];
+    const bool is_number = !environment->ReviewTruths({&truth, 1});
+    std::cout << Json{feedback.reward, feedback.extracted_answer.value_or(""), is_number} << '\n';
+  }
+}
