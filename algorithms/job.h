@@ -2,7 +2,7 @@
 
 // How a controller runs a job:
 //
-//   const PreparedJob job = PrepareJob(config, progress);  // Finds bad input, in about a second.
+//   const PreparedJob job = PrepareJob(config, progress);  // Finds bad input before the slow parts.
 //   FetchWeights(config, &stop);                           // data/model.h
 //   ... start the workers ...
 //   const JobResult result = RunJob(job, groups, clock, stop, progress);

@@ -236,7 +236,7 @@ HttpReply HubModel::ResumeDownload(const std::string& file, int64_t size, const 
     }
     done += std::ssize(bytes);
     if (size >= 0 && done > size) throw Error(absl::StrCat(file, " of ", name_, " is longer than the hub says"));
-    if (!stream.write(bytes.data(), std::ssize(bytes)).flush()) FailWriting(partial);
+    if (!(stream << bytes << std::flush)) FailWriting(partial);
     bar.Show(done);
   };
   return Follow({.url = Url(commit_, file), .patience = settings_.download_patience, .body = take, .first_byte = done});

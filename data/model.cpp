@@ -18,7 +18,8 @@ namespace fs = std::filesystem;
 
 void FetchDescription(HubModel& model) {
   // Those who need the config or the tokenizer say so if it is missing: a job may take them from different models.
-  for (const char* file : {"config.json", "tokenizer.json", kGenerationConfigFile}) model.FetchOptional(file);
+  for (const char* file : {"config.json", "tokenizer.json"}) model.Fetch(file);
+  model.FetchOptional(kGenerationConfigFile);
   for (const char* file : kOptionalTokenizerFiles) model.FetchOptional(file);
 }
 

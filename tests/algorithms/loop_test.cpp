@@ -92,8 +92,7 @@ class Loop : public ::testing::Test {
 
 TEST(DataOrder, ShufflesEachEpochAnewAndNeedsNoHistory) {
   DataOrder order(10, 4, /*shuffle=*/true, 7);
-  std::vector<std::vector<int64_t>> steps;
-  for (int step = 1; step <= 4; ++step) steps.push_back(order.RowsOf(step));
+  const std::vector steps{order.RowsOf(1), order.RowsOf(2), order.RowsOf(3), order.RowsOf(4)};
   for (const int first : {0, 2}) {
     std::set<int64_t> epoch(steps[first].begin(), steps[first].end());
     epoch.insert(steps[first + 1].begin(), steps[first + 1].end());
@@ -338,6 +337,7 @@ TEST_F(Loop, ABenchmarkRunsItsWorkloadWithNoText) {
   EXPECT_EQ(fake_.calls, "generate reference update generate reference update ");
   for (const FakeGroups::Update& update : fake_.updates) {
     std::vector<int32_t> lengths;
+    lengths.reserve(update.batch.samples.size());
     for (const Sample& sample : update.batch.samples) lengths.push_back(static_cast<int32_t>(sample.tokens.size()));
     EXPECT_EQ(lengths, ResponseLengths(config.bench->workload));
     EXPECT_THAT(update.batch.per_sample.at(column::kReward), ElementsAre(0, 1, 0, 1, 0, 1));
