@@ -15,9 +15,9 @@ void CheckNesting(int nesting) {
   }
 }
 
-const std::string& CheckedUtf8(const std::string& text) {
+Value CheckedString(const std::string& text) {
   if (FindBrokenUtf8(text) != std::string_view::npos) throw TemplateError("a message or variable is not UTF-8");
-  return text;
+  return Value::String(text);
 }
 
 }  // namespace
@@ -110,7 +110,7 @@ Value Value::Callable(Function function, const Value& held) {
 
 Value Value::FromJson(const Json& json, int nesting) {
   CheckNesting(nesting);
-  if (json.is_string()) return String(CheckedUtf8(json.get_ref<const std::string&>()));
+  if (json.is_string()) return CheckedString(json.get_ref<const std::string&>());
   if (json.is_boolean()) return Bool(json.get<bool>());
   if (json.is_number_float()) return Float(json.get<double>());
   if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) {
@@ -127,7 +127,7 @@ Value Value::FromJson(const Json& json, int nesting) {
   Dict members;
   members.reserve(json.size());
   for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
-    members.emplace_back(String(CheckedUtf8(key)), FromJson(value, nesting + 1));
+    members.emplace_back(CheckedString(key), FromJson(value, nesting + 1));
   }
   return Mapping(std::move(members));
 }
