@@ -21,11 +21,14 @@ class CudaDevice final : public Device {
       throw InputError(absl::StrFormat("%s is too old: Reins needs compute capability 8.0 (A100) or later, or "
                                        "cluster.device=cpu", properties_->name));
     }
-    // Graphs cannot be captured on the default stream.
-    c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, kIndex));
+    // Graphs cannot be captured on the default stream. One for the process, since cuBLAS keeps a workspace for each.
+    static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, kIndex);
+    c10::cuda::setCurrentCUDAStream(stream);
     at::globalContext().setAllowBF16ReductionCuBLAS(/*allow_reduced_precision=*/false);
     graph_pool_ = at::cuda::graph_pool_handle();
   }
+
+  ~CudaDevice() override { c10::cuda::CUDACachingAllocator::setMemoryFraction(1, kIndex); }
 
   at::Device Torch() const override { return {at::kCUDA, kIndex}; }
   std::string Name() const override { return properties_->name; }

@@ -1,6 +1,7 @@
 #include "engine/device/device.h"
 
 #include <ATen/Parallel.h>
+#include <c10/util/Logging.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -54,6 +55,8 @@ std::unique_ptr<Device> OpenCudaDevice(std::string& why_not) {
 #endif
 
 std::unique_ptr<Device> Device::Open(DeviceChoice choice) {
+  // Otherwise each of libtorch's messages ends in pages of stack frames.
+  c10::SetStackTraceFetcher([] { return std::string(); });
   std::string why_not;
   if (choice != DeviceChoice::kCpu) {
     if (std::unique_ptr<Device> gpu = OpenCudaDevice(why_not)) return gpu;

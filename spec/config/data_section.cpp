@@ -58,10 +58,13 @@ void ReadFileDataset(const Entry& entry, DatasetConfig& config) {
   entry["output_key"].Read(config.output_key);
 
   // A file has no splits to choose among, but a slice such as train[:100] would drop rows.
-  std::string split;
+  std::string split = "train";
   if (entry["split"].HasValue()) entry["split"].Read(split);
   if (split.find('[') != std::string::npos)
     entry["split"].Reject("slices are not implemented; all of data_path is read");
+  if (config.kind == DatasetKind::kGsm8k && std::filesystem::is_directory(config.data_path)) {
+    config.data_path /= split + ".jsonl";
+  }
 }
 
 DatasetConfig ReadDataset(const Entry& entry, uint64_t job_seed) {

@@ -198,12 +198,12 @@ void AddGeneration(std::vector<KeyRule>& rules) {
 void AddData(std::vector<KeyRule>& rules) {
   for (const char* entry : {"data.train", "data.validation", "data.default"}) {
     Section(rules, entry)
-        .Obeyed("dataset_name data_path input_key output_key extract_answer prompt_file system_prompt_file")
+        .Obeyed("dataset_name data_path split input_key output_key extract_answer prompt_file system_prompt_file")
         .Obeyed("split_validation_size repeat seed size operators min_operand max_operand")
         .Only("math_hf_data_processor", "processor", "other processors are not implemented")
         .Only("math", "env_name", "other environments are not implemented")
         .Only("null", "max_samples", "cutting a data set short is not implemented")
-        .NoEffect("split subset data_files text_key characters_per_sample")
+        .NoEffect("subset data_files text_key characters_per_sample")
         .NoEffect("chat_key system_key system_prompt tool_key prompt_key chosen_key rejected_key");
   }
   Section(rules, "data")

@@ -130,6 +130,15 @@ TEST_F(Data, Gsm8kKeepsWhatFollowsTheMark) {
               HasSubstr(":1: \"answer\" has no answer after"));
 }
 
+TEST_F(Data, Gsm8kTakesItsSplitFromAFolder) {
+  folder_.Write("gsm8k/train.jsonl", R"({"question": "Q", "answer": "#### 1"})");
+  folder_.Write("gsm8k/test.jsonl", R"({"question": "Q", "answer": "#### 2"})");
+  const std::string entry = "{dataset_name:gsm8k,data_path:" + folder_.PathOf("gsm8k") + "}";
+  const JobData data = Open("", {"data.train=" + entry, "data.validation=" + entry, "data.validation.split=test"});
+  EXPECT_THAT(Truths(data.train), ElementsAre("1"));
+  EXPECT_THAT(Truths(data.validation), ElementsAre("2"));
+}
+
 TEST_F(Data, ASplitIsSeededDisjointAndAddedToTheValidationEntries) {
   const std::string extra = folder_.Write("extra.jsonl", R"({"input": "Q", "output": "extra"})").string();
   const JobData data =
