@@ -3,6 +3,7 @@
 // The actors of each role, as an algorithm sees them. Calls block, and throw Error if an actor fails or is lost.
 
 #include <filesystem>
+#include <functional>
 #include <vector>
 
 #include "spec/batch.h"
@@ -21,34 +22,38 @@ class GenerationGroup {
   virtual GeneratedGroup Next() = 0;
 };
 
-// A model that scores tokens: the frozen reference, or the policy.
+// A model that scores tokens. engine/engine.h states what each call takes and gives.
 class ScoringGroup {
  public:
   virtual ~ScoringGroup() = default;
 
-  // One value per continuation token, 0 where the token mask is 0.
-  virtual std::vector<float> LogProbs(const Batch& batch) = 0;
+  virtual std::vector<float> Score(const Batch& batch) = 0;
 };
 
-class PolicyGroup : public ScoringGroup {
+// The policy or the value model.
+class TrainingGroup : public ScoringGroup {
  public:
-  // One optimizer step. A batch has both masks, advantages and generation log-probs, and reference log-probs if the KL
-  // penalty is on. Without previous log-probs, they are taken to be the current ones.
   virtual void BeginStep(const Denominators& denominators) = 0;
   virtual Accumulated Accumulate(const Batch& batch) = 0;
   virtual Applied ApplyStep(const OptimizerRates& rates) = 0;
+  virtual Accumulated Evaluate(const Batch& batch, const Denominators& denominators) = 0;
 
-  // Writes the weights, as Hugging Face safetensors, into an existing folder.
-  virtual void SaveWeights(const std::filesystem::path& folder) = 0;
+  // Returns once the state is copied, so that training can go on while it is written into the existing `folder`. What
+  // it returns waits until every file is on the disk, and throws Error if one is not. Any thread may call that, once,
+  // and must have done so before the next save begins.
+  virtual std::function<void()> BeginSave(const std::filesystem::path& folder, bool with_optimizer) = 0;
+  virtual void Load(const std::filesystem::path& folder) = 0;
 
-  // Since start-up: peak_memory_bytes, graphs_captured, decode_steps, preemptions.
+  // Of the worker, since start-up: peak_memory_bytes, graphs_captured, decode_steps, preemptions.
   virtual Metrics Usage() = 0;
 };
 
+// Those that the job has no use for are null. In an evaluation, `policy` answers only Usage.
 struct Groups {
-  PolicyGroup* policy = nullptr;
+  TrainingGroup* policy = nullptr;
   GenerationGroup* generation = nullptr;
-  ScoringGroup* reference = nullptr;  // Null if the job has no KL penalty.
+  ScoringGroup* reference = nullptr;
+  TrainingGroup* value = nullptr;
 };
 
 }  // namespace reins

@@ -29,12 +29,19 @@ struct EngineUsage {
   int64_t preemptions = 0;
 };
 
-// One model that both generates and trains, and its frozen starting copy. One thread makes it and makes every call.
+// Folders of safetensors. A model with none gets random weights.
+struct JobWeights {
+  std::optional<std::filesystem::path> policy, value, teacher;
+};
+
+// Writes a saved state into an existing folder. It holds its own copy, so any thread may call it, at any later time.
+using StateWriter = std::function<void(const std::filesystem::path& folder)>;
+
+// A worker's models. The policy both generates and trains. One thread makes the engine and makes every call.
 // Input that does not fit the model or the plan throws InputError; a device failure throws another std::exception.
 class Engine {
  public:
-  // Loads the safetensors in the folder `weights`; with none, the weights are random.
-  static std::unique_ptr<Engine> Create(const ModelShape& shape, const std::optional<std::filesystem::path>& weights,
+  static std::unique_ptr<Engine> Create(const JobShapes& shapes, const JobWeights& weights,
                                         const EngineSettings& settings, StopRule stop_rule);
   virtual ~Engine() = default;
 
@@ -50,22 +57,43 @@ class Engine {
 
   // The calls below need Generating() to be false.
 
-  // One value per continuation token, 0 where the token mask is 0. The policy's follow temperature, top-k and top-p;
-  // the reference's follow temperature alone.
-  virtual std::vector<float> PolicyLogProbs(const Batch& batch) = 0;
-  virtual std::vector<float> ReferenceLogProbs(const Batch& batch) = 0;
+  // One value per continuation token, 0 where the token mask is 0. A language model gives log-probs: the policy's
+  // follow temperature, top-k and top-p, the reference's temperature alone. A value model gives the value of the state
+  // before the token. A reward model instead gives one value per sample, read after its last token.
+  virtual std::vector<float> Score(Role role, const Batch& batch) = 0;
 
-  // One optimizer step: begin, accumulate any number of batches, apply. A batch has both masks, advantages and
-  // generation log-probs, and reference log-probs if the KL penalty is on. Without previous log-probs, they are taken
-  // to be the current ones, which is exact in the first optimizer step after a rollout.
-  virtual void BeginStep(const Denominators& denominators) = 0;
-  virtual Accumulated Accumulate(const Batch& batch) = 0;
-  virtual Applied ApplyStep(const OptimizerRates& rates) = 0;
+  // One optimizer step of the policy or the value model: begin, accumulate any number of batches, apply. Absent masks
+  // count as all ones. Besides them, each loss reads these columns, and reports these metrics:
+  //
+  //   policy        Advantages and generation log-probs; reference log-probs with a KL penalty; rewards with the NLL
+  //                 term. Without previous log-probs they are taken to be the current ones, which is exact in the first
+  //                 optimizer step after a rollout. Reports loss, kl_penalty, probs_ratio and the other ratios and errors.
+  //   value         Returns and previous values. Reports loss, vf_clipfrac, returns_mean, values_mean, returns_sq_mean,
+  //                 residual_sq_mean, values_min and values_max.
+  //   supervised    Reports loss and num_unmasked_tokens.
+  //   DPO           Reference log-probs. Samples come in pairs, chosen then rejected, with one sample mask and at best one
+  //                 prompt. Reports loss, preference_loss, sft_loss, accuracy, rewards_chosen_mean and
+  //                 rewards_rejected_mean.
+  //   reward model  Pairs, as for DPO. Reports loss, accuracy, rewards_chosen_mean and rewards_rejected_mean.
+  //   distillation  Nothing: the teacher runs inside the call, so its logits are never stored. Reports loss.
+  virtual void BeginStep(Role role, const Denominators& denominators) = 0;
+  virtual Accumulated Accumulate(Role role, const Batch& batch) = 0;
+  virtual Applied ApplyStep(Role role, const OptimizerRates& rates) = 0;
+  // What Accumulate would return, with no gradient and no dropout.
+  virtual Accumulated Evaluate(Role role, const Batch& batch, const Denominators& denominators) = 0;
 
-  // Write safetensors under Hugging Face's names into an existing folder: the weights that generate, in the compute
-  // precision, or the float32 gradient accumulated since BeginStep.
-  virtual void SaveWeights(const std::filesystem::path& folder) = 0;
-  virtual void SaveGradients(const std::filesystem::path& folder) = 0;
+  // Copies a trained model's state to host memory. The writer makes, in float32 and under the names of spec/parameters.h
+  // or, with LoRA, of spec/adapters.h:
+  //
+  //   weights/                               What is trained, as SafetensorsReader::OpenModel reads it.
+  //   progress.json                          The number of optimizer steps.
+  //   optimizer/mean/, optimizer/variance/   Adam's moments, if asked for.
+  virtual StateWriter SaveState(Role role, bool with_optimizer) = 0;
+  // Where the folder has no optimizer/, Adam starts afresh. The reference is left as it is.
+  virtual void LoadState(Role role, const std::filesystem::path& folder) = 0;
+
+  // Writes the float32 gradient accumulated since BeginStep, as safetensors, into an existing folder.
+  virtual void SaveGradients(Role role, const std::filesystem::path& folder) = 0;
 };
 
 }  // namespace reins

@@ -45,6 +45,8 @@ inline constexpr const char* kGenerationLogProb = "generation_log_prob";
 inline constexpr const char* kPreviousLogProb = "previous_log_prob";
 inline constexpr const char* kReferenceLogProb = "reference_log_prob";
 inline constexpr const char* kAdvantage = "advantage";
+inline constexpr const char* kPreviousValue = "previous_value";
+inline constexpr const char* kReturn = "return";
 
 }  // namespace column
 }  // namespace reins

@@ -34,6 +34,6 @@ struct MemoryPlan {
 };
 
 // Throws InputError, with what would fit, if the job cannot run in the budget.
-MemoryPlan PlanMemory(const ModelShape& shape, const EngineSettings& settings, const DeviceBudget& device);
+MemoryPlan PlanMemory(const JobShapes& shapes, const EngineSettings& settings, const DeviceBudget& device);
 
 }  // namespace reins

@@ -15,6 +15,15 @@ struct Llama3RopeScaling {
   int64_t original_max_positions = 0;
 };
 
+struct YarnRopeScaling {
+  double factor = 1;
+  int64_t original_max_positions = 0;
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;
+  double attention_factor = 1;  // Multiplies the cosines and sines. Already worked out, where the config leaves it open.
+};
+
 // Llama, Qwen2 and Qwen3, as settings of one decoder.
 struct ModelShape {
   int64_t vocab = 0;
@@ -31,10 +40,21 @@ struct ModelShape {
   double norm_epsilon = 1e-6;
   double rope_theta = 10000;
   std::optional<Llama3RopeScaling> rope_scaling;
+  std::optional<YarnRopeScaling> yarn;
+  // A value or reward model: one output a position, from `score.weight` [1, width], in place of the vocabulary's.
+  // The job decides this, not config.json.
+  bool scalar_head = false;
 
   int64_t QueryWidth() const { return heads * head_dim; }
   int64_t KvWidth() const { return kv_heads * head_dim; }
   int64_t QkvWidth() const { return QueryWidth() + (2 * KvWidth()); }
+};
+
+// The models of one job.
+struct JobShapes {
+  ModelShape policy;
+  std::optional<ModelShape> value;
+  std::optional<ModelShape> teacher;
 };
 
 // Reads the content of a config.json, with transformers' defaults for absent fields. An architecture or setting that

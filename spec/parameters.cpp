@@ -1,7 +1,6 @@
 #include "spec/parameters.h"
 
 #include <functional>
-#include <initializer_list>
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -9,25 +8,11 @@
 namespace reins {
 namespace {
 
-struct Part {
-  const char* name;
-  int64_t rows;
-};
+using Parts = std::vector<ParameterLayout::Part>;
 
-// Appends the parts, one under the other, as one parameter. With no columns it is a vector.
-ParameterRange Append(ParameterTable& table, const std::string& prefix, std::initializer_list<Part> parts,
-                      int64_t columns = 0) {
-  const auto shape_of = [&](int64_t rows) { return columns > 0 ? std::vector{rows, columns} : std::vector{rows}; };
-  const int64_t offset = table.elements;
-  int64_t rows = 0;
-  for (const Part& part : parts) {
-    const ParameterRange range{table.elements, shape_of(part.rows)};
-    table.by_name[prefix + part.name] = range;
-    table.elements += range.Elements();
-    rows += part.rows;
-  }
-  table.elements = RoundUp(table.elements, ParameterTable::kAlignment);
-  return {offset, shape_of(rows)};
+Parts Named(const std::string& prefix, Parts parts, const std::string& suffix) {
+  for (ParameterLayout::Part& part : parts) part.name.insert(0, prefix).append(suffix);
+  return parts;
 }
 
 std::string BlockPrefix(size_t layer) { return "model.layers." + std::to_string(layer) + "."; }
@@ -38,39 +23,58 @@ int64_t ParameterRange::Elements() const {
   return shape.empty() ? 0 : std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+ParameterRange ParameterLayout::Append(const std::vector<Part>& parts, int64_t columns) {
+  const auto shape_of = [&](int64_t rows) { return columns > 0 ? std::vector{rows, columns} : std::vector{rows}; };
+  const int64_t offset = elements;
+  int64_t rows = 0;
+  for (const Part& part : parts) {
+    const ParameterRange range{elements, shape_of(part.rows)};
+    by_name[part.name] = range;
+    elements += range.Elements();
+    rows += part.rows;
+  }
+  elements = RoundUp(elements, kAlignment);
+  if (columns > 0) matrix_elements = elements;
+  return {offset, shape_of(rows)};
+}
+
 ParameterTable::ParameterTable(const ModelShape& shape) : blocks(shape.layers) {
-  const int64_t q = shape.QueryWidth();
-  const int64_t kv = shape.KvWidth();
+  const auto project = [&](const std::string& prefix, const Parts& modules, int64_t inputs) {
+    return Projection{Append(Named(prefix, modules, ".weight"), inputs), Named(prefix, modules, "")};
+  };
+  const Parts qkv{{"self_attn.q_proj", shape.QueryWidth()},
+                  {"self_attn.k_proj", shape.KvWidth()},
+                  {"self_attn.v_proj", shape.KvWidth()}};
 
-  embedding = Append(*this, "model.", {{"embed_tokens.weight", shape.vocab}}, shape.width);
+  embedding = Append({{"model.embed_tokens.weight", shape.vocab}}, shape.width);
   for (size_t layer = 0; layer < blocks.size(); ++layer) {
-    const std::string attention = BlockPrefix(layer) + "self_attn.";
-    const std::string mlp = BlockPrefix(layer) + "mlp.";
+    const std::string prefix = BlockPrefix(layer);
     BlockParameters& block = blocks[layer];
-    block.qkv =
-        Append(*this, attention, {{"q_proj.weight", q}, {"k_proj.weight", kv}, {"v_proj.weight", kv}}, shape.width);
-    block.output = Append(*this, attention, {{"o_proj.weight", shape.width}}, q);
-    block.gate_up =
-        Append(*this, mlp, {{"gate_proj.weight", shape.mlp_width}, {"up_proj.weight", shape.mlp_width}}, shape.width);
-    block.down = Append(*this, mlp, {{"down_proj.weight", shape.width}}, shape.mlp_width);
+    block.qkv = project(prefix, qkv, shape.width);
+    block.output = project(prefix, {{"self_attn.o_proj", shape.width}}, shape.QueryWidth());
+    block.gate_up = project(prefix, {{"mlp.gate_proj", shape.mlp_width}, {"mlp.up_proj", shape.mlp_width}}, shape.width);
+    block.down = project(prefix, {{"mlp.down_proj", shape.width}}, shape.mlp_width);
   }
-  head = shape.tied_embeddings ? embedding : Append(*this, "", {{"lm_head.weight", shape.vocab}}, shape.width);
-  matrix_elements = elements;
+  if (shape.scalar_head) {
+    head = {Append({{kScalarHead, 1}}, shape.width), {}};
+  } else if (shape.tied_embeddings) {
+    head = {embedding, {{"lm_head", shape.vocab}}};
+  } else {
+    head = project("", {{"lm_head", shape.vocab}}, shape.width);
+  }
 
   for (size_t layer = 0; layer < blocks.size(); ++layer) {
-    const std::string attention = BlockPrefix(layer) + "self_attn.";
+    const std::string prefix = BlockPrefix(layer);
     BlockParameters& block = blocks[layer];
-    block.attention_norm = Append(*this, BlockPrefix(layer), {{"input_layernorm.weight", shape.width}});
-    block.mlp_norm = Append(*this, BlockPrefix(layer), {{"post_attention_layernorm.weight", shape.width}});
-    if (shape.qkv_bias) {
-      block.qkv_bias = Append(*this, attention, {{"q_proj.bias", q}, {"k_proj.bias", kv}, {"v_proj.bias", kv}});
-    }
+    block.attention_norm = Append({{prefix + "input_layernorm.weight", shape.width}});
+    block.mlp_norm = Append({{prefix + "post_attention_layernorm.weight", shape.width}});
+    if (shape.qkv_bias) block.qkv_bias = Append(Named(prefix, qkv, ".bias"));
     if (shape.qk_norm) {
-      block.q_norm = Append(*this, attention, {{"q_norm.weight", shape.head_dim}});
-      block.k_norm = Append(*this, attention, {{"k_norm.weight", shape.head_dim}});
+      block.q_norm = Append({{prefix + "self_attn.q_norm.weight", shape.head_dim}});
+      block.k_norm = Append({{prefix + "self_attn.k_norm.weight", shape.head_dim}});
     }
   }
-  final_norm = Append(*this, "model.", {{"norm.weight", shape.width}});
+  final_norm = Append({{"model.norm.weight", shape.width}});
 }
 
 }  // namespace reins

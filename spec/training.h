@@ -9,15 +9,22 @@ namespace reins {
 
 using Metrics = std::map<std::string, double>;
 
+enum class Role : uint8_t {
+  kPolicy,     // The model that the job is about, a reward model included.
+  kReference,  // Frozen: the policy as it started, or a distillation's teacher.
+  kValue,
+};
+
 // Counted over one whole optimizer step, so that how it is split over calls and ranks cannot change the gradient.
 struct Denominators {
   double tokens = 0;     // Sum of token mask times sample mask.
-  double sequences = 0;  // Sum of the sample mask.
+  double sequences = 0;  // Sum of the sample mask; a preference pair counts twice.
+  double positive_tokens = 0;  // As `tokens`, over samples whose reward is above 0. Only PPO's NLL term reads it.
 };
 
 struct Accumulated {
-  // Per token, under the weights being trained, after temperature, top-k and top-p. 0 where the token mask is 0.
-  std::vector<float> log_probs;
+  // As Engine::Score gives them, under the weights being trained.
+  std::vector<float> scores;
   // This call's share of the step: add them up, except that names ending in _min or _max are extremes, and are absent
   // when no token was valid. Names are NeMo RL's, without "train/".
   Metrics metrics;

@@ -1,0 +1,59 @@
+#include "spec/adapters.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace reins {
+namespace {
+
+bool Matches(const std::vector<std::string>& patterns, std::string_view module) {
+  const std::string megatron = absl::StrReplaceAll(module, {{"q_proj", "linear_qkv"},
+                                                            {"k_proj", "linear_qkv"},
+                                                            {"v_proj", "linear_qkv"},
+                                                            {"o_proj", "linear_proj"},
+                                                            {"gate_proj", "linear_fc1"},
+                                                            {"up_proj", "linear_fc1"},
+                                                            {"down_proj", "linear_fc2"}});
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return std::ranges::any_of(std::vector{std::string(module), megatron}, [&](const std::string& name) {
+      return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 || fnmatch(("*." + pattern).c_str(), name.c_str(), 0) == 0;
+    });
+  });
+}
+
+}  // namespace
+
+bool AdaptsModule(const LoraSettings& lora, std::string_view module) {
+  if (Matches(lora.exclude_modules, module)) return false;
+  return lora.target_modules.empty() ? module != "lm_head" : Matches(lora.target_modules, module);
+}
+
+ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora) {
+  ParameterLayout layout;
+  const auto adapt = [&](const Projection& projection) {
+    for (const auto& [module, outputs] : projection.modules) {
+      if (!AdaptsModule(lora, module)) continue;
+      layout.Append({{module + kLoraA, lora.rank}}, projection.weight.shape[1]);
+      layout.Append({{module + kLoraB, outputs}}, lora.rank);
+    }
+  };
+  const ParameterTable table(shape);
+  for (const BlockParameters& block : table.blocks) {
+    for (const Projection* projection : {&block.qkv, &block.output, &block.gate_up, &block.down}) adapt(*projection);
+  }
+  adapt(table.head);
+  if (layout.elements == 0) {
+    throw InputError("LoRA's target_modules [" + absl::StrJoin(lora.target_modules, ", ") +
+                     "] and exclude_modules leave no module to adapt; name some of q_proj, k_proj, v_proj, o_proj, "
+                     "gate_proj, up_proj, down_proj and lm_head");
+  }
+  if (shape.scalar_head) layout.Append({{kScalarHead, 1}}, shape.width);
+  return layout;
+}
+
+}  // namespace reins

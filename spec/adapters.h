@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "spec/parameters.h"
+#include "spec/settings.h"
+
+namespace reins {
+
+// A module is named as in Hugging Face models: "model.layers.0.self_attn.q_proj", or "lm_head". A pattern matches the
+// whole name or its last part, with * for any text. Megatron's linear_qkv, linear_proj, linear_fc1 and linear_fc2 stand
+// for the projections that they join.
+bool AdaptsModule(const LoraSettings& lora, std::string_view module);
+
+inline constexpr const char* kLoraA = ".lora_A.weight";  // After the module's name: [rank, inputs].
+inline constexpr const char* kLoraB = ".lora_B.weight";  // [outputs, rank]. The weight gains alpha / rank times B A.
+
+// What LoRA trains: both matrices of each adapted module, and a scalar head if the model has one. Throws InputError if
+// no module is adapted.
+ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora);
+
+}  // namespace reins
