@@ -51,9 +51,9 @@ class Grpo final : public TrainingAlgorithm {
     const auto timed = timings.Time(phase::kLogProbs);
     // A single optimizer step sees the very weights that wrote the batch, so its own forward pass gives these.
     if (std::ssize(batch.samples) > policy_.train_global_batch_size) {
-      batch.per_token.emplace(column::kPreviousLogProb, groups_.policy->LogProbs(batch));
+      batch.per_token.emplace(column::kPreviousLogProb, groups_.policy->Score(batch));
     }
-    if (needs_reference_) batch.per_token.emplace(column::kReferenceLogProb, groups_.reference->LogProbs(batch));
+    if (needs_reference_) batch.per_token.emplace(column::kReferenceLogProb, groups_.reference->Score(batch));
   }
 
   Metrics AddAdvantages(Batch& batch, Timings& timings) const {
@@ -75,7 +75,7 @@ class Grpo final : public TrainingAlgorithm {
     const auto timed = timings.Time(phase::kTraining);
     Accumulated trained = TrainOn(*groups_.policy, batch, policy_.train_global_batch_size,
                                   RatesAt(policy_.schedule, step - 1, total_steps_));
-    batch.per_token.try_emplace(column::kPreviousLogProb, std::move(trained.log_probs));
+    batch.per_token.try_emplace(column::kPreviousLogProb, std::move(trained.scores));
     for (const char* extreme :
          {"probs_ratio_min", "probs_ratio_max", "probs_ratio_clamped_min", "probs_ratio_clamped_max"}) {
       trained.metrics.try_emplace(extreme, -1);  // NeMo RL's value when no token is valid.

@@ -11,16 +11,33 @@
 namespace reins {
 namespace {
 
+const std::vector<float>* Find(const Columns& columns, const char* name) {
+  const auto found = columns.find(name);
+  return found == columns.end() ? nullptr : &found->second;
+}
+
 Denominators CountValid(const Batch& batch) {
-  const std::vector<float>& sample_mask = batch.per_sample.at(column::kSampleMask);
-  const auto token_mask = batch.per_token.at(column::kTokenMask).begin();
+  const std::vector<float>* sample_mask = Find(batch.per_sample, column::kSampleMask);
+  const std::vector<float>* token_mask = Find(batch.per_token, column::kTokenMask);
+  const std::vector<float>* rewards = Find(batch.per_sample, column::kReward);
   const std::vector<int64_t> offsets = batch.TokenOffsets();
   Denominators valid;
-  for (size_t i = 0; i < sample_mask.size(); ++i) {
-    valid.sequences += sample_mask[i];
-    valid.tokens += sample_mask[i] * std::accumulate(token_mask + offsets[i], token_mask + offsets[i + 1], 0.0);
+  for (size_t i = 0; i < batch.samples.size(); ++i) {
+    const double weight = sample_mask != nullptr ? (*sample_mask)[i] : 1;
+    const double tokens = token_mask != nullptr ? std::accumulate(token_mask->begin() + offsets[i],
+                                                                  token_mask->begin() + offsets[i + 1], 0.0)
+                                                : static_cast<double>(offsets[i + 1] - offsets[i]);
+    valid.sequences += weight;
+    valid.tokens += weight * tokens;
+    if (rewards != nullptr && (*rewards)[i] > 0) valid.positive_tokens += weight * tokens;
   }
   return valid;
+}
+
+void AddCounts(const Denominators& valid, Metrics& metrics) {
+  metrics["global_valid_toks"] = valid.tokens;
+  metrics["global_valid_seqs"] = valid.sequences;
+  metrics["num_valid_samples"] = valid.sequences;
 }
 
 void RequireFinite(const char* name, double value, const Batch& batch) {
@@ -34,7 +51,9 @@ void RequireFinite(const char* name, double value, const Batch& batch) {
   throw Error(absl::StrCat("the ", name, " is ", value, ", which is not finite. ", cause));
 }
 
-void Merge(const Metrics& part, double weight, Metrics& whole) {
+}  // namespace
+
+void MergeMetrics(const Metrics& part, double weight, Metrics& whole) {
   for (const auto& [name, value] : part) {
     const bool lowest = name.ends_with("_min");
     if (!lowest && !name.ends_with("_max")) {
@@ -46,31 +65,34 @@ void Merge(const Metrics& part, double weight, Metrics& whole) {
   }
 }
 
-}  // namespace
-
-Accumulated TrainOn(PolicyGroup& policy, const Batch& batch, int64_t global_batch_size, const OptimizerRates& rates) {
+Accumulated TrainOn(TrainingGroup& model, const Batch& batch, int64_t global_batch_size, const OptimizerRates& rates) {
   const int64_t samples = std::ssize(batch.samples);
   REINS_CHECK(samples % global_batch_size == 0);
   Accumulated whole;
   for (int64_t begin = 0; begin < samples; begin += global_batch_size) {
     const Batch global_batch = batch.Slice(begin, begin + global_batch_size);
     const Denominators valid = CountValid(global_batch);
-    policy.BeginStep(valid);
-    Accumulated part = policy.Accumulate(global_batch);
+    model.BeginStep(valid);
+    Accumulated part = model.Accumulate(global_batch);
     RequireFinite("loss", part.metrics["loss"], global_batch);
-    const double grad_norm = policy.ApplyStep(rates).grad_norm;
+    const double grad_norm = model.ApplyStep(rates).grad_norm;
     RequireFinite("gradient norm", grad_norm, global_batch);
 
-    part.metrics["global_valid_toks"] = valid.tokens;
-    part.metrics["global_valid_seqs"] = valid.sequences;
-    part.metrics["num_valid_samples"] = valid.sequences;
-    Merge(part.metrics, static_cast<double>(global_batch_size) / static_cast<double>(samples), whole.metrics);
+    AddCounts(valid, part.metrics);
+    MergeMetrics(part.metrics, static_cast<double>(global_batch_size) / static_cast<double>(samples), whole.metrics);
     whole.metrics["grad_norm"] = grad_norm;
-    whole.log_probs.insert(whole.log_probs.end(), part.log_probs.begin(), part.log_probs.end());
+    whole.scores.insert(whole.scores.end(), part.scores.begin(), part.scores.end());
   }
   whole.metrics["lr"] = rates.learning_rate;
   whole.metrics["wd"] = rates.weight_decay;
   return whole;
+}
+
+Accumulated EvaluateOn(TrainingGroup& model, const Batch& batch) {
+  const Denominators valid = CountValid(batch);
+  Accumulated evaluated = model.Evaluate(batch, valid);
+  AddCounts(valid, evaluated.metrics);
+  return evaluated;
 }
 
 }  // namespace reins
