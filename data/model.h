@@ -1,6 +1,6 @@
 #pragma once
 
-// Finds a job's model, in a folder or on the Hugging Face hub. Failures that the user can fix throw InputError.
+// Finds a job's models, in folders or on the Hugging Face hub. Failures that the user can fix throw InputError.
 
 #include <atomic>
 #include <cstdint>
@@ -28,23 +28,33 @@ enum class ModelFiles : uint8_t {
 std::filesystem::path ResolveModelFolder(const std::string& name, ModelFiles files,
                                          const std::atomic<bool>* stop = nullptr);
 
-// A benchmark's model has only a shape and a config: its weights are random, and it has no text.
-struct Model {
-  ModelShape shape;
-  std::string config;  // The content of config.json, with policy.hf_config_overrides applied.
+// One network of a job. A benchmark's has no name and no folder: its weights are random.
+struct Network {
+  std::string name;    // As the recipe gives it: a folder or a hub name.
+  ModelShape shape;    // With scalar_head set for a value or reward model.
+  std::string config;  // The content of config.json, with hf_config_overrides applied.
   std::filesystem::path folder;
+};
+
+// The policy, the text that it reads, and the job's other networks, which read the same ids. A benchmark has no text.
+struct Model : Network {
   std::filesystem::path tokenizer_folder;
   std::optional<Tokenizer> tokenizer;
   std::optional<std::string> chat_template;  // The Jinja that the job puts in place of the tokenizer's own.
   // policy.generation.stop_token_ids if set. Otherwise every EOS id of generation_config.json, config.json and the
   // tokenizer, or none with ignore_eos. Sorted.
   Tokens stop_token_ids;
+
+  std::optional<Network> value;    // PPO's.
+  std::optional<Network> teacher;  // A distillation's.
+
+  JobShapes Shapes() const;
 };
 
-// Also checks that the job's lengths and token ids suit the model.
+// Also checks that the job's lengths and token ids suit each network, and that all agree on what an id means.
 Model OpenModel(const JobConfig& job, ModelFiles files);
 
-// Downloads the weights of a model that was opened without them. Does nothing for a benchmark.
-void FetchWeights(const JobConfig& job, const std::atomic<bool>* stop = nullptr);
+// Downloads the weights of every network of a model that was opened without them. Does nothing for a benchmark.
+void FetchWeights(const Model& model, const std::atomic<bool>* stop = nullptr);
 
 }  // namespace reins
