@@ -34,7 +34,7 @@ void PrintJob(const PreparedJob& job) {
                                  job.validation ? job.validation->size() : 0);
   }
   std::cout << absl::StrFormat("Steps: %d, each of %d prompts x %d responses\n", job.steps,
-                               config.grpo.num_prompts_per_step, config.grpo.num_generations_per_prompt);
+                               config.rollout.num_prompts_per_step, config.rollout.num_generations_per_prompt);
 }
 
 void PrintMemoryPlan(const MemoryPlan& plan) {
@@ -58,8 +58,8 @@ Workload AssumedWorkload(const PreparedJob& job) {
   for (int64_t i = 0; i < measured; ++i) tokens += std::ssize(job.train->At(i * job.train->size() / measured).tokens);
   const int64_t prompt_tokens = std::min(tokens / measured, generation.max_model_len - 1);
   const int64_t cap = std::min(generation.max_new_tokens, generation.max_model_len - prompt_tokens);
-  return {.prompts = job.config.grpo.num_prompts_per_step,
-          .generations = job.config.grpo.num_generations_per_prompt,
+  return {.prompts = job.config.rollout.num_prompts_per_step,
+          .generations = job.config.rollout.num_generations_per_prompt,
           .prompt_tokens = prompt_tokens,
           .median = std::min(cap, std::max<int64_t>(cap / 4, 8)),
           .cap = cap};

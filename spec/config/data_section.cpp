@@ -109,14 +109,14 @@ DataConfig ReadData(const Setting& data, const JobConfig& job) {
 
   for (const Setting& item : data["train"].Items()) {
     const Entry entry(item, data["default"]);
-    config.train.push_back(ReadDataset(entry, job.grpo.seed));
+    config.train.push_back(ReadDataset(entry, job.loop.seed));
     config.train.back().split_validation_size = ReadSplitSize(entry["split_validation_size"]);
   }
   if (config.train.empty()) {
     data["train"].Reject("name the training data, such as {dataset_name: ResponseDataset, data_path: train.jsonl}");
   }
   for (const Setting& item : data["validation"].Items()) {
-    config.validation.push_back(ReadDataset(Entry(item, data["default"]), job.grpo.seed));
+    config.validation.push_back(ReadDataset(Entry(item, data["default"]), job.loop.seed));
     if (const Setting split = item["split_validation_size"]; split.IsSet() && ReadSplitSize(split) > 0) {
       split.Reject("only a data.train entry can hold rows out");
     }

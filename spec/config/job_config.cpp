@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "spec/config/expression.h"
 #include "spec/config/key_check.h"
+#include "spec/config/key_table.h"
 #include "spec/config/recipe.h"
 #include "spec/config/sections.h"
 #include "spec/config/yaml.h"
@@ -63,28 +64,28 @@ AdvantageConfig ReadAdvantages(const Setting& grpo) {
 }
 
 // All but validation, which depends on the data.
-GrpoConfig ReadGrpo(const Setting& root, const std::optional<BenchConfig>& bench) {
+void ReadGrpo(const Setting& root, JobConfig& job) {
+  const std::optional<BenchConfig>& bench = job.bench;
   const Setting grpo = root["grpo"];
-  GrpoConfig config;
+  RolloutConfig& config = job.rollout;
   if (bench) {
     config.num_prompts_per_step = bench->workload.prompts;
     config.num_generations_per_prompt = bench->workload.generations;
-    config.max_num_steps = bench->steps;
+    job.loop.max_num_steps = bench->steps;
   }
   ReadSize(grpo["num_prompts_per_step"], config.num_prompts_per_step, kCount, root["bench"], "prompts");
   ReadSize(grpo["num_generations_per_prompt"], config.num_generations_per_prompt, kCount, root["bench"], "generations");
-  ReadSize(grpo["max_num_steps"], config.max_num_steps, kOneOrMore, root["bench"], "steps");
+  ReadSize(grpo["max_num_steps"], job.loop.max_num_steps, kOneOrMore, root["bench"], "steps");
   if (config.SamplesPerStep() > kCount.most) {
     root[bench ? "bench.prompts" : "grpo.num_prompts_per_step"].Reject(absl::StrCat(
         "with ", config.num_generations_per_prompt, " responses each, a step has more than ", kCount.most, " samples"));
   }
-  grpo["max_num_epochs"].Read(config.max_num_epochs, {.least = 1, .most = int64_t{1} << 31});
-  auto seed = static_cast<int64_t>(config.seed);
+  grpo["max_num_epochs"].Read(job.loop.max_num_epochs, {.least = 1, .most = int64_t{1} << 31});
+  auto seed = static_cast<int64_t>(job.loop.seed);
   grpo["seed"].Read(seed, {.least = 0});
-  config.seed = seed;
+  job.loop.seed = seed;
   grpo["overlong_filtering"].Read(config.overlong_filtering);
-  config.advantages = ReadAdvantages(grpo);
-  return config;
+  job.advantages = ReadAdvantages(grpo);
 }
 
 std::optional<EarlyStop> ReadEarlyStop(const Setting& grpo, const ValidationConfig& validation) {
@@ -132,10 +133,9 @@ ValidationConfig ReadValidation(const Setting& grpo, const DataConfig& data) {
   return config;
 }
 
-LossConfig ReadLoss(const Setting& root, const JobConfig& job) {
+PolicyLossSettings ReadLoss(const Setting& root, const JobConfig& job) {
   const Setting loss = root["loss_fn"];
-  LossConfig config;
-  PolicyLossSettings& settings = config.settings;
+  PolicyLossSettings settings;
   loss["reference_policy_kl_penalty"].Read(settings.kl_penalty, kZeroOrMore);
   loss["reference_policy_kl_type"].ReadChoice(
       settings.kl_estimator, {{"k1", KlEstimator::kK1}, {"k2", KlEstimator::kK2}, {"k3", KlEstimator::kK3}});
@@ -148,16 +148,16 @@ LossConfig ReadLoss(const Setting& root, const JobConfig& job) {
   loss["use_importance_sampling_correction"].Read(settings.use_importance_sampling_correction);
   loss["use_on_policy_kl_approximation"].Read(settings.use_on_policy_kl_approximation);
 
-  loss["force_on_policy_ratio"].Read(config.force_on_policy_ratio);
-  if (config.force_on_policy_ratio && job.policy.train_global_batch_size != job.grpo.SamplesPerStep()) {
+  loss["force_on_policy_ratio"].Read(settings.force_on_policy_ratio);
+  if (settings.force_on_policy_ratio && job.policy.train_global_batch_size != job.rollout.SamplesPerStep()) {
     loss["force_on_policy_ratio"].Reject(absl::StrCat(
-        "that needs one optimizer step a rollout: policy.train_global_batch_size=", job.grpo.SamplesPerStep()));
+        "that needs one optimizer step a rollout: policy.train_global_batch_size=", job.rollout.SamplesPerStep()));
   }
   const Setting skip = root["grpo.skip_reference_policy_logprobs_calculation"];
   bool skips_reference = false;
   if (skip.HasValue()) skip.Read(skips_reference);
   if (skips_reference && settings.kl_penalty != 0) skip.Reject("that needs loss_fn.reference_policy_kl_penalty=0");
-  return config;
+  return settings;
 }
 
 LoggerConfig ReadLogger(const Setting& logger) {
@@ -187,16 +187,17 @@ JobConfig ReadSections(const Setting& root) {
   } else if (!root["grpo"].IsSet()) {
     throw InputError("the config has no section that picks an algorithm; add one, such as grpo: {max_num_steps: 100}");
   }
-  job.grpo = ReadGrpo(root, job.bench);
+  ReadGrpo(root, job);
   ReadPolicy(root["policy"], job);
-  job.loss_fn = ReadLoss(root, job);
+  job.policy.training.loss = ReadLoss(root, job);
   job.data = ReadData(root["data"], job);
-  job.grpo.validation = ReadValidation(root["grpo"], job.data);
+  job.loop.validation = ReadValidation(root["grpo"], job.data);
   job.logger = ReadLogger(root["logger"]);
   job.cluster = ReadCluster(root["cluster"]);
   if (job.bench) {
     job.checkpointing.enabled = false;
   } else {
+    job.checkpointing.checkpoint_dir = root["checkpointing.checkpoint_dir"].ReadOutputFolder("results/grpo");
     root["checkpointing.enabled"].Read(job.checkpointing.enabled);
     root["env.math.math_verify_impl"].ReadChoice(
         job.env.math_verifier,
@@ -213,6 +214,15 @@ void EscapeAll(Json& tree) {
 
 }  // namespace
 }  // namespace config
+
+const char* AlgorithmName(Algorithm algorithm) {
+  return config::AlgorithmSections()[static_cast<size_t>(algorithm)].c_str();
+}
+
+bool JobConfig::NeedsReference() const {
+  const auto* loss = std::get_if<PolicyLossSettings>(&policy.training.loss);
+  return algorithm == Algorithm::kDpo || (Trains() && loss != nullptr && (loss->kl_penalty != 0 || advantages.reward_kl));
+}
 
 JobConfig ReadJobConfig(const config::Recipe& recipe) {
   const config::Setting root(recipe);
@@ -237,19 +247,18 @@ JobConfig ParseJobConfig(std::string_view text, const std::vector<std::string>& 
 }
 
 EngineSettings MakeEngineSettings(const JobConfig& config) {
-  const ValidationConfig& validation = config.grpo.validation;
+  const ValidationConfig& validation = config.loop.validation;
   const int64_t validation_prompts =
       validation.Wanted() ? std::min(validation.batch_size, validation.max_samples.value_or(validation.batch_size)) : 0;
   return {
       .device = config.cluster.device,
       .precision = config.policy.precision,
       .max_sequence_length = config.policy.max_total_sequence_length,
-      .max_concurrent_responses =
-          std::max(config.grpo.SamplesPerStep(), validation_prompts * validation.generations_per_prompt),
+      .max_concurrent_samples =
+          std::max(config.rollout.SamplesPerStep(), validation_prompts * validation.generations_per_prompt),
       .with_reference = config.NeedsReference(),
       .sampling = config.policy.generation.sampling,
-      .optimizer = config.policy.optimizer,
-      .loss = config.loss_fn.settings,
+      .policy = config.policy.training,
       .memory_limit_gib = config.cluster.memory_limit_gib,
       .micro_batch_tokens = config.policy.micro_batch_tokens,
       .kv_cache_tokens = config.policy.generation.kv_cache_tokens,

@@ -53,9 +53,9 @@ void MakeWayForRopeOverrides(Json& config, const Json& overrides) {
 
 }  // namespace
 
-Json ApplyConfigOverrides(const Json& model_config, const PolicyConfig& policy) {
+Json ApplyConfigOverrides(const Json& model_config, const ModelConfig& model) {
   if (!model_config.is_object()) throw InputError("the model's config.json must hold a JSON object");
-  const Json overrides = Json::parse(policy.hf_config_overrides);
+  const Json overrides = Json::parse(model.hf_config_overrides);
   for (const auto& item : overrides.items()) {
     if (!model_config.contains(item.key()) && std::ranges::count(kOptionalFields, item.key()) == 0) {
       throw ConfigError("policy.hf_config_overrides." + item.key(), "the model's config.json has no such field");

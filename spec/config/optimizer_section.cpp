@@ -81,12 +81,12 @@ void ReadTorch(const Setting& policy, PolicyConfig& config) {
   if (kwargs["betas"].IsSet()) {
     const std::vector<Setting> betas = kwargs["betas"].Items();
     if (betas.size() != 2) kwargs["betas"].Reject("use two numbers, such as [0.9, 0.999]");
-    betas[0].Read(config.optimizer.beta1, kBeta);
-    betas[1].Read(config.optimizer.beta2, kBeta);
+    betas[0].Read(config.training.optimizer.beta1, kBeta);
+    betas[1].Read(config.training.optimizer.beta2, kBeta);
   } else {
-    kwargs["betas"].RecordDefault({config.optimizer.beta1, config.optimizer.beta2});
+    kwargs["betas"].RecordDefault({config.training.optimizer.beta1, config.training.optimizer.beta2});
   }
-  kwargs["eps"].Read(config.optimizer.epsilon, kAboveZero);
+  kwargs["eps"].Read(config.training.optimizer.epsilon, kAboveZero);
   config.schedule.shape = ReadTorchSchedule(policy["scheduler"]);
 }
 
@@ -94,10 +94,10 @@ void ReadMegatron(const Setting& megatron, PolicyConfig& config) {
   const Setting optimizer = megatron["optimizer"];
   const Setting scheduler = megatron["scheduler"];
   const Choices<Curve> curves{{"constant", Curve::kConstant}, {"linear", Curve::kLinear}, {"cosine", Curve::kCosine}};
-  optimizer["adam_beta1"].Read(config.optimizer.beta1, kBeta);
-  optimizer["adam_beta2"].Read(config.optimizer.beta2, kBeta);
-  optimizer["adam_eps"].Read(config.optimizer.epsilon, kAboveZero);
-  config.optimizer.decay_vectors = false;
+  optimizer["adam_beta1"].Read(config.training.optimizer.beta1, kBeta);
+  optimizer["adam_beta2"].Read(config.training.optimizer.beta2, kBeta);
+  optimizer["adam_eps"].Read(config.training.optimizer.epsilon, kAboveZero);
+  config.training.optimizer.decay_vectors = false;
 
   OptimizerRates& base = config.schedule.base;
   MegatronSchedule schedule;
@@ -128,7 +128,7 @@ void ReadMegatron(const Setting& megatron, PolicyConfig& config) {
 void ReadOptimizer(const Setting& policy, PolicyConfig& config) {
   const bool megatron = UsesMegatron(policy);
   const Setting clip_grad = policy["megatron_cfg.optimizer.clip_grad"];
-  std::optional<double>& max_grad_norm = config.optimizer.max_grad_norm;
+  std::optional<double>& max_grad_norm = config.training.optimizer.max_grad_norm;
   if (megatron && clip_grad.IsSet()) {
     clip_grad.Read(max_grad_norm, kZeroOrMore);
     if (max_grad_norm == 0.0) max_grad_norm.reset();

@@ -154,12 +154,12 @@ void ReadPolicy(const Setting& policy, JobConfig& job) {
   policy["max_total_sequence_length"].Read(config.max_total_sequence_length, {.least = 2, .most = kCount.most});
   policy["micro_batch_tokens"].Read(config.micro_batch_tokens, kCount);
 
-  const int64_t samples = job.grpo.SamplesPerStep();
+  const int64_t samples = job.rollout.SamplesPerStep();
   config.train_global_batch_size = samples;
   policy["train_global_batch_size"].Read(config.train_global_batch_size, kCount);
   if (samples % config.train_global_batch_size != 0) {
     policy["train_global_batch_size"].Reject(absl::StrCat(
-        "it must divide a step's ", job.grpo.num_prompts_per_step, " x ", job.grpo.num_generations_per_prompt,
+        "it must divide a step's ", job.rollout.num_prompts_per_step, " x ", job.rollout.num_generations_per_prompt,
         " samples, as policy.train_global_batch_size=", samples, " does"));
   }
 
