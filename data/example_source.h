@@ -1,0 +1,51 @@
+#pragma once
+
+// The data of SFT, DPO and reward models, as the model sees it.
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/dataset.h"
+#include "data/model.h"
+#include "spec/batch.h"
+
+namespace reins {
+
+class ChatFormat;  // data/chat_format.h
+
+// A whole conversation, rendered and tokenised at once.
+struct Transcript {
+  std::string text;
+  Tokens tokens;
+  std::vector<bool> trained;  // For each token. Never the first, and at least one.
+};
+
+struct Example {
+  std::shared_ptr<const Row> row;
+  std::vector<Transcript> transcripts;  // One, or the chosen and then the rejected.
+  bool overlong = false;                // It is too long for data.max_input_seq_length, so it is masked.
+};
+
+// Makes examples when they are asked for, so that their tokens are never all in memory. Immutable.
+class ExampleSource {
+ public:
+  // Renders every row now, so that one that the template refuses throws InputError here and not in the middle of
+  // training. The rows were opened for RowUseOf(job).
+  ExampleSource(Dataset rows, const Model& model, const JobConfig& job);
+
+  int64_t size() const { return std::ssize(rows_); }
+  Example At(int64_t index) const;
+  // On several cores.
+  std::vector<Example> At(std::span<const int64_t> indices) const;
+
+ private:
+  Dataset rows_;
+  std::shared_ptr<const ChatFormat> format_;
+  DataConfig config_;
+};
+
+}  // namespace reins
