@@ -1,7 +1,7 @@
 reins_library(algorithms
   SOURCES
     # The loop.
-    algorithm.cpp data_order.cpp job.cpp log_folder.cpp loop.cpp sample_log.cpp step_summary.cpp
+    algorithm.cpp data_cursor.cpp job.cpp log_folder.cpp loop.cpp sample_log.cpp step_summary.cpp
     # What algorithms share.
     advantages.cpp rollout.cpp rollout_metrics.cpp training_call.cpp
     # A file for each algorithm.

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "algorithms/data_cursor.h"
 #include "algorithms/groups.h"
 #include "algorithms/job.h"
 #include "algorithms/timings.h"
@@ -14,32 +16,51 @@ namespace reins {
 struct Rollout;  // algorithms/rollout.h
 
 struct Report {
-  Metrics metrics;                         // Without "train/" or "validation/".
+  // Without "train/" or "validation/". From a step, the loop reads total_num_tokens and global_valid_toks for rates.
+  Metrics metrics;
   std::shared_ptr<const Rollout> rollout;  // For the sample logs; null if the algorithm generates nothing.
+  // The algorithm's part of the progress line: "reward 0.412  length 57" from a step, "loss 0.693  256 pairs" from a
+  // validation.
+  std::string summary;
+  std::string notice;  // Such as a row that was too long. Only a launch's first is shown.
+  // From a validation: empty logs under "validation/", and a name under "validation-<name>/".
+  std::string validation_set;
 };
 
 // What an algorithm supplies to the loop. Steps count from 1; validation before training is at step 0.
+//
+// It keeps nothing from one call to the next: random draws and learning rates follow from the step's number, rows from
+// the cursor, and all else lives in the groups. That is what makes a resumed run equal an unbroken one.
 class TrainingAlgorithm {
  public:
   virtual ~TrainingAlgorithm() = default;
 
-  // `rows` are places in PreparedJob::train.
-  virtual Report Step(int64_t step, std::span<const int64_t> rows, Timings& timings) = 0;
-  virtual Report Validate(int64_t step, Timings& timings) = 0;
+  // The cursor has at least one batch left. A step that wants more than there are returns nothing, having changed no
+  // weight, and the step before it becomes the run's last. Never called in an evaluation.
+  virtual std::optional<Report> Step(int64_t step, DataCursor& data, Timings& timings) = 0;
+  // A report for each of OpenedData::ValidationSets. At most one has a rollout.
+  virtual std::vector<Report> Validate(int64_t step, Timings& timings) = 0;
 };
 
-// What the loop needs of an algorithm's section of the config.
+// What the loop needs of an algorithm's section of the config. An evaluation has max_steps 0 and validation.at_start.
 struct LoopSettings {
-  std::string rows_per_step_key;  // For messages.
-  int64_t rows_per_step = 1;
+  std::string rows_per_batch_key;  // For messages.
+  int64_t rows_per_batch = 1;      // What one DataCursor::Next gives.
   int64_t max_epochs = 1;
   int64_t max_steps = 1;
   uint64_t seed = 0;
   ValidationConfig validation;
+
+  // These let a checkpointing.metric_name that will never appear be refused early.
+  std::vector<std::string> validation_metrics;  // Every name that a validation reports, for each set.
+  int64_t warm_up_steps = 0;                    // Up to here, a step may lack metrics that later steps have.
 };
 
 struct AlgorithmEntry {
   LoopSettings (*loop_settings)(const JobConfig& config);
+  // Reads and checks the rows, and throws InputError. PrepareJob itself checks that there are enough of them.
+  std::shared_ptr<const OpenedData> (*open_data)(const JobConfig& config, const Model& model,
+                                                 const ProgressSink& progress);
   // The job and the groups outlive the algorithm.
   std::unique_ptr<TrainingAlgorithm> (*make)(const PreparedJob& job, const Groups& groups);
 };
@@ -48,5 +69,11 @@ AlgorithmEntry FindAlgorithm(Algorithm algorithm);
 
 // Each is defined in the algorithm's own file, and listed in algorithm.cpp.
 AlgorithmEntry GrpoEntry();
+AlgorithmEntry PpoEntry();
+AlgorithmEntry DistillationEntry();
+AlgorithmEntry EvalEntry();
+AlgorithmEntry SftEntry();
+AlgorithmEntry DpoEntry();
+AlgorithmEntry RewardModelEntry();
 
 }  // namespace reins

@@ -4,8 +4,7 @@
 //
 //   const PreparedJob job = PrepareJob(config, progress);  // Finds bad input before the slow parts.
 //   FetchWeights(config, &stop);                           // data/model.h
-//   ... start the workers ...
-//   const JobResult result = RunJob(job, groups, clock, stop, progress);
+//   const JobResult result = RunJob(job, launch);          // Calls back for the workers' models.
 
 #include <atomic>
 #include <cstdint>
@@ -16,25 +15,41 @@
 #include <vector>
 
 #include "algorithms/groups.h"
+#include "base/clock.h"
 #include "data/model.h"
 #include "spec/config/job_config.h"
 
 namespace reins {
 
-class Clock;         // base/clock.h
-class Environment;   // environments/environment.h
-class PromptSource;  // data/prompt_source.h
-
 // Takes text for the person who watches the job, with no final newline. Called on the caller's thread only.
 using ProgressSink = std::function<void(const std::string& line)>;
+
+// What the loop knows of a job's data. Each kind (prompts and their environment, conversations, pairs) derives from
+// this, and its algorithms get the rest through PreparedJob::DataAs.
+class OpenedData {
+ public:
+  virtual ~OpenedData() = default;
+
+  virtual int64_t TrainRows() const = 0;       // 0 in an evaluation.
+  virtual int64_t ValidationRows() const = 0;  // Of all sets together.
+  // The values of Report::validation_set that a validation gives.
+  virtual std::vector<std::string> ValidationSets() const { return {""}; }
+  // Changes with the training rows' content or order, and not with where their files lie. See FingerprintRows in
+  // algorithms/fingerprints.h.
+  virtual std::string TrainFingerprint() const = 0;
+};
 
 struct PreparedJob {
   JobConfig config;
   Model model;
-  std::shared_ptr<const PromptSource> train;
-  std::shared_ptr<const PromptSource> validation;  // Empty if the job has no validation data.
-  std::shared_ptr<const Environment> environment;  // Null in a benchmark.
-  int64_t steps = 0;                               // How many the job will take, unless it stops early.
+  std::shared_ptr<const OpenedData> data;
+  // How many the job will take; fewer if it stops early or a step draws several batches. 0 in an evaluation.
+  int64_t steps = 0;
+
+  template <class Kind>
+  const Kind& DataAs() const {
+    return dynamic_cast<const Kind&>(*data);
+  }
 };
 
 // Opens the model without its weights, the tokenizer, the chat template and the data, and checks every row. Writes
@@ -44,21 +59,37 @@ PreparedJob PrepareJob(const JobConfig& config, const ProgressSink& progress);
 enum class Outcome : uint8_t {
   kFinished,  // By its last step, or by reaching the validation threshold.
   kStopped,
+  kDeadline,  // checkpointing.checkpoint_must_save_by
 };
 
 struct JobResult {
   Outcome outcome = Outcome::kFinished;
-  int64_t steps = 0;                   // Finished.
+  int64_t steps = 0;                   // Finished, in this launch and those before it.
   std::filesystem::path log_folder;    // <log_dir>/exp_NNN
   std::filesystem::path model_folder;  // Empty if no model was saved.
   // Benchmarks only: each step's line of metrics.jsonl. Seconds are under timing/train/: total_step_time, generation,
-  // policy_and_reference_logprobs, policy_training and more. PolicyGroup::Usage is under engine/.
+  // policy_and_reference_logprobs, policy_training and more. TrainingGroup::Usage is under engine/.
   std::vector<Metrics> step_metrics;
 };
 
-// Trains, logging to a new folder. Once `stop` is set, it finishes the current step, saves the model and returns.
-// On any failure it records the cause in status.json and throws.
-JobResult RunJob(const PreparedJob& job, const Groups& groups, const Clock& clock, const std::atomic<bool>& stop,
-                 const ProgressSink& progress);
+struct LoadedGroups {
+  Groups groups;                              // They must live until RunJob returns.
+  Precision precision = Precision::kFloat32;  // What the workers compute in; never kAuto.
+};
+
+// What one attempt at a job is given by whoever runs it.
+struct Launch {
+  const Clock& clock;
+  Seconds start;                  // On `clock`, before anything was loaded. The save deadline counts from here.
+  const std::atomic<bool>& stop;  // Once set, the job finishes its step, saves and returns.
+  ProgressSink progress;
+  // Loads the workers' models, with their starting weights. Called at most once: after the checkpoint folder is
+  // locked and its checkpoint accepted, and not at all if the run has already finished.
+  std::function<LoadedGroups()> load_groups;
+};
+
+// Resumes from the newest checkpoint, if there is one, and trains, logging to a new folder. Once there is such a
+// folder, any failure is recorded in its status.json before it is thrown.
+JobResult RunJob(const PreparedJob& job, const Launch& launch);
 
 }  // namespace reins

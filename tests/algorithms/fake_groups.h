@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <functional>
 #include <string>
 #include <vector>
@@ -13,7 +14,7 @@ namespace reins::testing {
 
 // Plays every role for the byte model, and records what it is asked. Generating takes 2 s, scoring 0.5 s, and an
 // optimizer step 1 s. Groups finish in the reverse of the order asked for.
-class FakeGroups final : public PolicyGroup, public GenerationGroup {
+class FakeGroups final : public TrainingGroup, public GenerationGroup {
  public:
   static constexpr float kGenerationLogProb = -0.12345679F;
   static constexpr float kPolicyLogProb = -0.25F;
@@ -52,7 +53,7 @@ class FakeGroups final : public PolicyGroup, public GenerationGroup {
     return group;
   }
 
-  std::vector<float> LogProbs(const Batch& batch) override { return Score("previous ", batch, kPolicyLogProb); }
+  std::vector<float> Score(const Batch& batch) override { return Answer("previous ", batch, kPolicyLogProb); }
 
   void BeginStep(const Denominators& denominators) override { updates.push_back({denominators}); }
 
@@ -67,13 +68,34 @@ class FakeGroups final : public PolicyGroup, public GenerationGroup {
     calls += "update ";
     clock.Advance(Seconds(1));
     updates.back().rates = rates;
+    ++weight;
     after_update();
     return {static_cast<double>(updates.size()) * grad_norm};
   }
 
-  void SaveWeights(const std::filesystem::path& folder) override {
+  Accumulated Evaluate(const Batch& batch, const Denominators& /*denominators*/) override {
+    return {Answer("evaluate ", batch, kPolicyLogProb), {{"loss", loss}}};
+  }
+
+  // The state is `weight`, which each update raises by 1.
+  std::function<void()> BeginSave(const std::filesystem::path& folder, bool with_optimizer) override {
     calls += "save ";
-    WriteModelSafetensors(folder, {{"w", "F32", {1}}}, [](size_t /*index*/) { return "abcd"; });
+    clock.Advance(save_time);
+    return [this, folder, with_optimizer, saved = weight] {
+      before_writing(folder);
+      const std::string_view bytes(reinterpret_cast<const char*>(&saved), sizeof saved);
+      for (const std::string part : {"weights", "optimizer/mean"}) {
+        if (part != "weights" && !with_optimizer) continue;
+        std::filesystem::create_directories(folder / part);
+        WriteModelSafetensors(folder / part, {{"w", "F32", {1}}}, [&](size_t /*index*/) { return bytes; });
+      }
+    };
+  }
+
+  void Load(const std::filesystem::path& folder) override {
+    calls += "load ";
+    std::memcpy(&weight, SafetensorsReader::OpenModel(folder / "weights").tensors().at("w").bytes.data(),
+                sizeof weight);
   }
 
   Metrics Usage() override { return {{"graphs_captured", 3}}; }
@@ -87,6 +109,9 @@ class FakeGroups final : public PolicyGroup, public GenerationGroup {
     return index == 0 ? digits : "999";
   };
   std::function<void()> after_update = [] {};
+  std::function<void(const std::filesystem::path&)> before_writing = [](const std::filesystem::path& /*folder*/) {};
+  Seconds save_time{0};
+  float weight = 0;
   double loss = 1;  // Update n reports n times these.
   double grad_norm = 1;
 
@@ -98,13 +123,13 @@ class FakeGroups final : public PolicyGroup, public GenerationGroup {
  private:
   struct Reference final : ScoringGroup {
     explicit Reference(FakeGroups& owner) : owner(owner) {}
-    std::vector<float> LogProbs(const Batch& batch) override {
-      return owner.Score("reference ", batch, kReferenceLogProb);
+    std::vector<float> Score(const Batch& batch) override {
+      return owner.Answer("reference ", batch, kReferenceLogProb);
     }
     FakeGroups& owner;
   };
 
-  std::vector<float> Score(const char* call, const Batch& batch, float value) {
+  std::vector<float> Answer(const char* call, const Batch& batch, float value) {
     calls += call;
     clock.Advance(Seconds(0.5));
     std::vector<float> log_probs(batch.TokenOffsets().back(), value);
