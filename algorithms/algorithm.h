@@ -42,14 +42,10 @@ class TrainingAlgorithm {
   virtual std::vector<Report> Validate(int64_t step, Timings& timings) = 0;
 };
 
-// What the loop needs of an algorithm's section of the config. An evaluation has max_steps 0 and validation.at_start.
+// What the loop needs to know of an algorithm besides JobConfig::loop.
 struct LoopSettings {
   std::string rows_per_batch_key;  // For messages.
   int64_t rows_per_batch = 1;      // What one DataCursor::Next gives.
-  int64_t max_epochs = 1;
-  int64_t max_steps = 1;
-  uint64_t seed = 0;
-  ValidationConfig validation;
 
   // These let a checkpointing.metric_name that will never appear be refused early.
   std::vector<std::string> validation_metrics;  // Every name that a validation reports, for each set.

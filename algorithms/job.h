@@ -3,7 +3,7 @@
 // How a controller runs a job:
 //
 //   const PreparedJob job = PrepareJob(config, progress);  // Finds bad input before the slow parts.
-//   FetchWeights(config, &stop);                           // data/model.h
+//   FetchWeights(job.model, &stop);                        // data/model.h
 //   const JobResult result = RunJob(job, launch);          // Calls back for the workers' models.
 
 #include <atomic>
@@ -34,8 +34,8 @@ class OpenedData {
   virtual int64_t ValidationRows() const = 0;  // Of all sets together.
   // The values of Report::validation_set that a validation gives.
   virtual std::vector<std::string> ValidationSets() const { return {""}; }
-  // Changes with the training rows' content or order, and not with where their files lie. See FingerprintRows in
-  // algorithms/fingerprints.h.
+  // Changes with the training rows' content or order, and not with where their files lie. See Fingerprint in
+  // data/dataset.h.
   virtual std::string TrainFingerprint() const = 0;
 };
 
@@ -72,11 +72,6 @@ struct JobResult {
   std::vector<Metrics> step_metrics;
 };
 
-struct LoadedGroups {
-  Groups groups;                              // They must live until RunJob returns.
-  Precision precision = Precision::kFloat32;  // What the workers compute in; never kAuto.
-};
-
 // What one attempt at a job is given by whoever runs it.
 struct Launch {
   const Clock& clock;
@@ -84,8 +79,9 @@ struct Launch {
   const std::atomic<bool>& stop;  // Once set, the job finishes its step, saves and returns.
   ProgressSink progress;
   // Loads the workers' models, with their starting weights. Called at most once: after the checkpoint folder is
-  // locked and its checkpoint accepted, and not at all if the run has already finished.
-  std::function<LoadedGroups()> load_groups;
+  // locked and its checkpoint accepted, and not at all if the run has already finished. The groups must live
+  // until RunJob returns.
+  std::function<Groups()> load_groups;
 };
 
 // Resumes from the newest checkpoint, if there is one, and trains, logging to a new folder. Once there is such a

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "algorithms/algorithm.h"
-#include "algorithms/fingerprints.h"
 #include "algorithms/streams.h"
 #include "base/error.h"
 
@@ -39,14 +37,13 @@ void ReviewTruths(const JobData& data, const Environment& environment, const Pro
 
 }  // namespace
 
-std::string PromptData::TrainFingerprint() const { return FingerprintRows(train_rows); }
+std::string PromptData::TrainFingerprint() const { return Fingerprint(train_rows); }
 
 std::shared_ptr<const OpenedData> OpenPromptData(const JobConfig& config, const Model& model,
                                                  const ProgressSink& progress) {
-  const LoopSettings settings = FindAlgorithm(config.algorithm).loop_settings(config);
   const auto data = std::make_shared<PromptData>();
   if (config.bench) {
-    const uint64_t key = StreamKey(settings.seed, Stream::kSyntheticPrompts);
+    const uint64_t key = StreamKey(config.loop.seed, Stream::kSyntheticPrompts);
     data->train = MakeSyntheticPrompts(*config.bench, model.shape.vocab, key);
     data->validation = MakeSyntheticPrompts({.steps = 0}, model.shape.vocab, key);
     return data;
@@ -59,7 +56,7 @@ std::shared_ptr<const OpenedData> OpenPromptData(const JobConfig& config, const 
   data->train = MakeTextPrompts(std::move(rows.train), model, config);
   data->validation = MakeTextPrompts(std::move(rows.validation), model, config);
   RequireAPromptThatFits(*data->train, "training", config.data.max_input_seq_length);
-  if (settings.validation.Wanted()) {
+  if (config.loop.validation.Wanted()) {
     RequireAPromptThatFits(*data->validation, "validation", config.data.max_input_seq_length);
   }
   return data;

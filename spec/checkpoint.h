@@ -5,13 +5,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/error.h"
-#include "spec/settings.h"
 
 namespace reins {
 
@@ -28,9 +26,8 @@ inline constexpr const char* kPolicy = "policy";
 inline constexpr const char* kValue = "value";
 inline constexpr const char* kWeights = "weights";  // Within either.
 inline constexpr const char* kOptimizer = "optimizer";
-// A Hugging Face folder without its weights: config.json with the job's overrides applied and otherwise as it came,
-// generation_config.json if the model has one, and the tokenizer's files with the chat template that the job used.
-inline constexpr const char* kModelFiles = "model_files";
+// All else that an export needs is in the folder that SaveModelDescription (data/model_export.h) makes.
+inline constexpr const char* kConsolidated = "consolidated";  // Within the policy's, with save_consolidated.
 
 }  // namespace checkpoint
 
@@ -40,20 +37,8 @@ struct CheckpointFile {
   std::string checksum;
 };
 
-// The model that training began from. An adapter is nothing without it.
-struct BaseModel {
-  std::string name;              // policy.model_name
-  std::filesystem::path folder;  // Where its weights were. They may have moved since.
-  std::string fingerprint;       // See WeightsFingerprint.
-};
-
 struct Manifest {
   int64_t step = 0;
-  std::string algorithm;                      // The recipe's section, such as "grpo".
-  Precision precision = Precision::kFloat32;  // What the job computed in; never kAuto. Saved tensors are float32.
-  bool scalar_head = false;                   // The policy is a reward model.
-  std::optional<LoraSettings> lora;           // The policy's. If set, its weights/ holds only the adapter.
-  BaseModel base_model;
   // What a job must share with this checkpoint to resume from it: "model", "data set" and so on, each to a short text.
   std::map<std::string, std::string> identity;
   std::vector<CheckpointFile> files;  // All but the manifest.
