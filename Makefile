@@ -43,7 +43,7 @@ lint: configure
 	"$(VENV_BIN)/ruff" format --check
 	"$(VENV_BIN)/ruff" check
 	"$(VENV_BIN)/mypy"
-	$(NINJA) reins_proto
+	$(NINJA) reins_proto reins_tensorboard_proto
 	scripts/tidy.py -p build -j $(JOBS)
 
 clean:

@@ -81,6 +81,10 @@ void WriteFileDurably(const std::filesystem::path& path, std::string_view bytes)
   file.Commit();
 }
 
+void WriteJson(const std::filesystem::path& path, const Json& content) {
+  WriteFileDurably(path, content.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
 void RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to) {
   if (rename(from.c_str(), to.c_str()) != 0) FailWriting(to);
   const int folder = open(std::filesystem::absolute(to).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -32,6 +32,8 @@ class DurableFile {
 };
 
 void WriteFileDurably(const std::filesystem::path& path, std::string_view bytes);
+// Indented and durable. Bytes that are not UTF-8 become U+FFFD.
+void WriteJson(const std::filesystem::path& path, const Json& content);
 
 // Renames a file or folder, and syncs the folder that now holds it.
 void RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to);

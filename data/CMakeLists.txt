@@ -3,7 +3,11 @@ add_subdirectory(text)
 reins_library(data
   SOURCES
     # Models.
-    download_bar.cpp http.cpp hub.cpp hub_cache.cpp hub_settings.cpp model.cpp model_export.cpp
+    download_bar.cpp http.cpp hub.cpp hub_cache.cpp hub_settings.cpp model.cpp
+    # Exports.
+    model_description.cpp model_export.cpp weight_converter.cpp
     # Data sets.
     arithmetic.cpp dataset.cpp prompt_format.cpp prompt_source.cpp records.cpp response_rows.cpp
   USES reins_config reins_text absl::cleanup CURL::libcurl OpenSSL::Crypto)
+# -O2 neither unrolls nor vectorises its loops, which pass over every weight of a model.
+set_source_files_properties(weight_converter.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,15 +1,18 @@
 #include "data/model.h"
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/safetensors.h"
 #include "data/hub.h"
 #include "data/model_files.h"
+#include "spec/checkpoint.h"
 
 namespace reins {
 namespace {
@@ -50,7 +53,7 @@ void AddEosIds(const Json& config, const fs::path& file, std::set<int64_t>& ids)
   }
 }
 
-Tokens StopTokenIds(const Model& model, const Json& config, const GenerationConfig& generation) {
+Tokens StopTokenIds(const Model& model, const GenerationConfig& generation) {
   const auto can_be_drawn = [&](int64_t id) { return id >= 0 && id < model.shape.vocab; };
   std::set<int64_t> ids;
   if (generation.stop_token_ids) {
@@ -62,9 +65,8 @@ Tokens StopTokenIds(const Model& model, const Json& config, const GenerationConf
       ids.insert(id);
     }
   } else if (!generation.ignore_eos) {
-    AddEosIds(config, model.folder / "config.json", ids);
-    if (const fs::path file = model.folder / kGenerationConfigFile; fs::exists(file))
-      AddEosIds(ReadJson(file), file, ids);
+    AddEosIds(Json::parse(model.config), model.folder / "config.json", ids);
+    if (const fs::path& file = model.generation_config_file; fs::exists(file)) AddEosIds(ReadJson(file), file, ids);
     if (const std::optional<TokenId> eos = model.tokenizer->eos_id()) ids.insert(*eos);
     std::erase_if(ids, std::not_fn(can_be_drawn));
   }
@@ -85,6 +87,82 @@ std::optional<std::string> ChosenChatTemplate(const TokenizerConfig& config) {
   return std::nullopt;
 }
 
+// A classifier is the language model of its family with another head, and the job decides on the head.
+void DescribeAsLanguageModel(Json& config, const ModelConfig& source, bool scalar_head) {
+  if (!config.contains("architectures")) return;
+  for (Json& architecture : config["architectures"]) {
+    const std::string name = architecture.is_string() ? architecture.get<std::string>() : "";
+    absl::string_view family = name;
+    if (!absl::ConsumeSuffix(&family, "ForSequenceClassification")) continue;
+    if (!scalar_head) {
+      throw ConfigError(source.key + ".model_name",
+                        absl::StrCat(source.model_name, " is a ", name, ", which gives scores, not tokens; name a ",
+                                     "language model, such as the one that it was trained from"));
+    }
+    architecture = absl::StrCat(family, "ForCausalLM");
+  }
+}
+
+Network OpenNetwork(const JobConfig& job, const ModelConfig& source, bool scalar_head, ModelFiles files) {
+  Network network{.name = source.model_name};
+  if (!job.bench) network.folder = ResolveModelFolder(source.model_name, files);
+  const fs::path file = network.folder / "config.json";
+  Json config = ApplyConfigOverrides(job.bench ? Json::parse(job.bench->model_config) : ReadJson(file), source);
+  DescribeAsLanguageModel(config, source, scalar_head);
+  network.config = config.dump();
+  network.shape = ParseModelShape(config, job.bench ? "bench.model" : file.string());
+  network.shape.scalar_head = scalar_head;
+
+  const int64_t length = job.policy.generation.max_model_len;
+  if (!job.bench && length > network.shape.max_positions) {
+    const std::string whose = &source == &job.policy ? "model" : source.key + " model";
+    throw ConfigError(
+        job.Trains() ? "policy.max_total_sequence_length" : "generation.vllm_cfg.max_model_len",
+        absl::StrCat(length, " is more than the ", whose, "'s ", network.shape.max_positions,
+                     " positions; lower it, or raise ", source.key, ".hf_config_overrides.max_position_embeddings"));
+  }
+  return network;
+}
+
+fs::path TokenizerFolder(const ModelConfig& source, const Network& network) {
+  return source.tokenizer.name == source.model_name
+             ? network.folder
+             : ResolveModelFolder(source.tokenizer.name, ModelFiles::kWithoutWeights);
+}
+
+// Opens a network that is fed the policy's ids, and so must read them alike.
+Network OpenCompanion(const JobConfig& job, const ModelConfig& source, bool scalar_head, ModelFiles files,
+                      const Model& policy) {
+  Network network = OpenNetwork(job, source, scalar_head, files);
+  const std::string key = source.key + ".model_name";
+  if (const fs::path folder = TokenizerFolder(source, network); folder != policy.tokenizer_folder) {
+    const Tokenizer own = Tokenizer::Load(folder);
+    const auto quoted = [](std::string_view token) {
+      return token.empty() ? "unused" : '"' + absl::Utf8SafeCEscape(std::string(token)) + '"';
+    };
+    // A value model may know further tokens, which it is never shown. A teacher would predict them.
+    const TokenId ids = std::max(policy.tokenizer->size(), scalar_head ? 0 : own.size());
+    for (TokenId id = 0; id < ids; ++id) {
+      if (own.TokenBytes(id) == policy.tokenizer->TokenBytes(id)) continue;
+      throw ConfigError(key, absl::StrCat("id ", id, " is ", quoted(own.TokenBytes(id)), " to ", source.tokenizer.name,
+                                          " but ", quoted(policy.tokenizer->TokenBytes(id)), " to the policy; name a ",
+                                          "model with the same tokenizer"));
+    }
+  }
+  // The policy can draw any id of its output layer, also one past the tokenizer's. A teacher's logits must line up.
+  if (scalar_head ? network.shape.vocab < policy.shape.vocab : network.shape.vocab != policy.shape.vocab) {
+    throw ConfigError(key, absl::StrCat(network.name, " has a vocab_size of ", network.shape.vocab, ", and the policy ",
+                                        policy.shape.vocab, "; name a model with the same"));
+  }
+  return network;
+}
+
+void Fetch(Network& network, const std::atomic<bool>* stop) {
+  if (network.folder.empty()) return;
+  // This also finds a missing or cut file before any worker loads it.
+  network.fingerprint = WeightsFingerprint(ResolveModelFolder(network.name, ModelFiles::kWithWeights, stop));
+}
+
 }  // namespace
 
 fs::path ResolveModelFolder(const std::string& name, ModelFiles files, const std::atomic<bool>* stop) {
@@ -103,41 +181,38 @@ fs::path ResolveModelFolder(const std::string& name, ModelFiles files, const std
   return model.folder();
 }
 
+JobShapes Model::Shapes() const {
+  JobShapes shapes{.policy = shape};
+  if (value) shapes.value = value->shape;
+  if (teacher) shapes.teacher = teacher->shape;
+  return shapes;
+}
+
 Model OpenModel(const JobConfig& job, ModelFiles files) {
   const PolicyConfig& policy = job.policy;
-  Model model;
-  if (!job.bench) model.folder = ResolveModelFolder(policy.model_name, files);
-  const fs::path config_file = model.folder / "config.json";
-  const Json config =
-      ApplyConfigOverrides(job.bench ? Json::parse(job.bench->model_config) : ReadJson(config_file), policy);
-  model.config = config.dump();
-  model.shape = ParseModelShape(config, job.bench ? "bench.model" : config_file.string());
+  Model model{OpenNetwork(job, policy, /*scalar_head=*/job.algorithm == Algorithm::kRm, files)};
   if (job.bench) return model;
 
-  if (policy.generation.max_model_len > model.shape.max_positions) {
-    throw ConfigError(
-        "policy.max_total_sequence_length",
-        absl::StrCat(policy.generation.max_model_len, " is more than the model's ", model.shape.max_positions,
-                     " positions; lower it, or raise policy.hf_config_overrides.max_position_embeddings"));
-  }
-  model.tokenizer_folder = policy.tokenizer.name == policy.model_name
-                               ? model.folder
-                               : ResolveModelFolder(policy.tokenizer.name, ModelFiles::kWithoutWeights);
+  model.generation_config_file = model.folder / kGenerationConfigFile;
+  model.tokenizer_folder = TokenizerFolder(policy, model);
   model.tokenizer = Tokenizer::Load(model.tokenizer_folder);
   if (model.tokenizer->size() > model.shape.vocab) {
-    throw ConfigError("policy.tokenizer.name", absl::StrCat(policy.tokenizer.name, " has ", model.tokenizer->size(),
-                                                            " ids, but the model has only ", model.shape.vocab,
-                                                            "; use the model's own tokenizer"));
+    throw ConfigError(
+        job.Trains() ? "policy.tokenizer.name" : "tokenizer.name",
+        absl::StrCat(policy.tokenizer.name, " has ", model.tokenizer->size(), " ids, but the model has only ",
+                     model.shape.vocab, "; use the model's own tokenizer"));
   }
   model.chat_template = ChosenChatTemplate(policy.tokenizer);
-  model.stop_token_ids = StopTokenIds(model, config, policy.generation);
+  model.stop_token_ids = StopTokenIds(model, policy.generation);
+  if (job.value) model.value = OpenCompanion(job, *job.value, /*scalar_head=*/true, files, model);
+  if (job.teacher) model.teacher = OpenCompanion(job, *job.teacher, /*scalar_head=*/false, files, model);
   return model;
 }
 
-void FetchWeights(const JobConfig& job, const std::atomic<bool>* stop) {
-  if (job.bench) return;
-  // Opening them finds a missing or cut file before any worker starts.
-  SafetensorsReader::OpenModel(ResolveModelFolder(job.policy.model_name, ModelFiles::kWithWeights, stop));
+void FetchWeights(Model& model, const std::atomic<bool>* stop) {
+  Fetch(model, stop);
+  if (model.value) Fetch(*model.value, stop);
+  if (model.teacher) Fetch(*model.teacher, stop);
 }
 
 }  // namespace reins

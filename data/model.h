@@ -32,12 +32,14 @@ std::filesystem::path ResolveModelFolder(const std::string& name, ModelFiles fil
 struct Network {
   std::string name;    // As the recipe gives it: a folder or a hub name.
   ModelShape shape;    // With scalar_head set for a value or reward model.
-  std::string config;  // The content of config.json, with hf_config_overrides applied.
+  std::string config;  // The content of config.json, with hf_config_overrides applied, as that of a language model.
   std::filesystem::path folder;
+  std::string fingerprint;  // WeightsFingerprint of that folder, once the weights are fetched.
 };
 
 // The policy, the text that it reads, and the job's other networks, which read the same ids. A benchmark has no text.
 struct Model : Network {
+  std::filesystem::path generation_config_file;  // It need not exist.
   std::filesystem::path tokenizer_folder;
   std::optional<Tokenizer> tokenizer;
   std::optional<std::string> chat_template;  // The Jinja that the job puts in place of the tokenizer's own.
@@ -55,6 +57,6 @@ struct Model : Network {
 Model OpenModel(const JobConfig& job, ModelFiles files);
 
 // Downloads the weights of every network of a model that was opened without them. Does nothing for a benchmark.
-void FetchWeights(const Model& model, const std::atomic<bool>* stop = nullptr);
+void FetchWeights(Model& model, const std::atomic<bool>* stop = nullptr);
 
 }  // namespace reins

@@ -9,4 +9,8 @@ inline constexpr std::array kOptionalTokenizerFiles{"tokenizer_config.json", "sp
                                                     "chat_template.jinja", "chat_template.json"};
 inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 
+// In a role's saved state: "bfloat16" or "float32", whichever the worker computed in. Its tensors are float32 either
+// way.
+inline constexpr const char* kPrecisionFile = "precision.txt";
+
 }  // namespace reins

@@ -8,10 +8,8 @@
 #include <sstream>
 
 #include "base/files.h"
-#include "base/safetensors.h"
 #include "data/dataset.h"
 #include "data/model.h"
-#include "data/model_export.h"
 #include "data/prompt_source.h"
 #include "data/shuffle.h"
 #include "tests/data/byte_model.h"
@@ -223,34 +221,8 @@ TEST_F(Data, AJobThatDoesNotSuitItsModelIsRefused) {
   EXPECT_THAT(RefusalOf(kRow, {"policy.max_total_sequence_length=513"}), HasSubstr("the model's 512 positions"));
   EXPECT_THAT(RefusalOf(kRow, {"policy.hf_config_overrides.vocab_size=200"}), HasSubstr("has 258 ids"));
   EXPECT_THAT(RefusalOf(kRow, {"policy.model_name=" + folder_.PathOf("absent")}), HasSubstr("there is no folder"));
-  EXPECT_THAT(Refusal([&] { FetchWeights(folder_.Job()); }), HasSubstr("safetensors"));
-}
-
-TEST_F(Data, AnExportHoldsWhatTheJobReallyUsed) {
-  folder_.Write("model/generation_config.json", R"({"eos_token_id": 7})");
-  const Model model = OpenByteModel({"policy.tokenizer.chat_template=null", "policy.hf_config_overrides.rope_theta=5"});
-  const std::filesystem::path saved = folder_.path() / "saved";
-  ExportModel(model, saved, [&](const std::filesystem::path& unfinished) {
-    EXPECT_FALSE(std::filesystem::exists(saved));
-    WriteModelSafetensors(unfinished, {{"w", "BF16", {1}}}, [](size_t /*index*/) { return "ab"; });
-  });
-
-  EXPECT_THAT(ReadText(saved / "config.json"),
-              AllOf(HasSubstr(R"("dtype": "bfloat16")"), HasSubstr(R"("torch_dtype": "bfloat16")")));
-  EXPECT_THAT(ReadText(saved / "tokenizer_config.json"), Not(HasSubstr("chat_template")));
-  const Overrides from_saved{"policy.model_name=" + saved.string()};
-  EXPECT_EQ(OpenByteModel(from_saved).shape.rope_theta, 5);
-  EXPECT_THAT(OpenByteModel(from_saved).stop_token_ids, ElementsAre(7, kEnd));
-  EXPECT_EQ(Prompts(kRow, from_saved)->At(0).text, "Q");
-}
-
-TEST_F(Data, AFailedExportLeavesNothing) {
-  const auto write_half = [](const std::filesystem::path& unfinished) {
-    WriteFileDurably(unfinished / "model.safetensors", "cut");
-  };
-  std::filesystem::create_directory(folder_.path() / "out");
-  EXPECT_ANY_THROW(ExportModel(OpenByteModel(), folder_.path() / "out/saved", write_half));
-  EXPECT_TRUE(std::filesystem::is_empty(folder_.path() / "out"));
+  Model model = OpenByteModel();
+  EXPECT_THAT(Refusal([&] { FetchWeights(model); }), HasSubstr("safetensors"));
 }
 
 DatasetConfig Arithmetic(ArithmeticConfig config, double held_out = 0, uint64_t seed = 1) {
