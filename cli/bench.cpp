@@ -4,7 +4,6 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "cli/command.h"
 #include "cli/run_here.h"
@@ -22,7 +21,7 @@ struct Report {
   std::vector<double> each_step_seconds;
   double step_seconds = 0;
   Metrics phase_seconds;
-  Metrics usage;  // PolicyGroup::Usage after the last step.
+  Metrics usage;  // TrainingGroup::Usage after the last step.
 };
 
 Metrics Under(std::string_view prefix, const Metrics& metrics) {
@@ -49,6 +48,7 @@ void Summarize(const std::vector<Metrics>& steps, Report& report) {
   Metrics median = MedianStep({steps.begin() + (steps.size() > 1 ? 1 : 0), steps.end()});
   report.step_seconds = median.extract(kStepTime).mapped();
   report.phase_seconds = Under(kTimingPrefix, median);
+  report.phase_seconds.erase("valid_tokens_per_sec_per_gpu");  // NeMo RL files this rate among the times.
   report.usage = Under("engine/", steps.back());
 }
 
@@ -75,8 +75,6 @@ void PrintTable(const Report& report) {
 }
 
 int Bench(const Arguments& arguments) {
-  const SteadyClock clock;
-  const Seconds launch = clock.Now();
   const RecipeArguments recipe(arguments);
   const JobConfig config = LoadJobConfig(recipe.config, recipe.overrides);
   if (!config.bench) {
@@ -86,7 +84,7 @@ int Bench(const Arguments& arguments) {
   Report report;
   const JobResult result = RunHere(config, arguments, [&](const JobEvent& event) {
     if (event.kind == JobEvent::kDevice) report.device = event.text;
-    if (event.kind == JobEvent::kFirstToken) report.first_token_seconds = (clock.Now() - launch).count();
+    if (event.kind == JobEvent::kFirstToken) report.first_token_seconds = SinceLaunch().count();
   });
   if (result.outcome != Outcome::kFinished) throw Error("the benchmark was stopped before its last step");
   Summarize(result.step_metrics, report);

@@ -24,6 +24,8 @@ constexpr Seconds kSignalEcho{0.1};
 // Enough for a cancelled job to record its end. One that is stuck, on a dead file system say, is not waited for.
 constexpr Seconds kCancelGrace{3};
 
+const Seconds kLaunch = SteadyClock().Now();
+
 Seconds HeartbeatTimeout(const Arguments& arguments) {
   if (!arguments.Has(kHeartbeatOption)) return kDefaultHeartbeatTimeout;
   const std::string& text = arguments.Value(kHeartbeatOption);
@@ -78,6 +80,8 @@ void RelaySignals(const std::stop_token& job_ended, const sigset_t& signals, con
 
 }  // namespace
 
+Seconds SinceLaunch() { return SteadyClock().Now() - kLaunch; }
+
 std::vector<Parameter> RunParameters(std::vector<Parameter> others) {
   others.insert(others.begin(), {kHeartbeatOption,
                                  absl::StrCat("Seconds of silence after which a process is taken for frozen (default ",
@@ -97,7 +101,7 @@ JobResult RunHere(const JobConfig& config, const Arguments& arguments,
   const PrivateCluster cluster(std::filesystem::read_symlink("/proc/self/exe").replace_filename("reins-worker"),
                                heartbeat_timeout);
   const JobClient client = cluster.Client();
-  const uint64_t job = client.Submit(config);
+  const uint64_t job = client.Submit(config, SinceLaunch());
   const std::jthread relay(RelaySignals, signals, client, job);
   return client.Watch(job, [&](const JobEvent& event) {
     if (event.kind == JobEvent::kProgress) LogInfo(event.text);

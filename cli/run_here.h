@@ -11,6 +11,9 @@
 
 namespace reins {
 
+// Of this program.
+Seconds SinceLaunch();
+
 // CONFIG [OVERRIDE...], the options that RunHere reads, and then `others`.
 std::vector<Parameter> RunParameters(std::vector<Parameter> others = {});
 

@@ -22,7 +22,8 @@ static_assert(JobUpdate::Event::PROGRESS == static_cast<int>(JobEvent::kProgress
               JobUpdate::Event::DEVICE == static_cast<int>(JobEvent::kDevice) &&
               JobUpdate::Event::FIRST_TOKEN == static_cast<int>(JobEvent::kFirstToken));
 static_assert(JobUpdate::Result::FINISHED == static_cast<int>(Outcome::kFinished) &&
-              JobUpdate::Result::STOPPED == static_cast<int>(Outcome::kStopped));
+              JobUpdate::Result::STOPPED == static_cast<int>(Outcome::kStopped) &&
+              JobUpdate::Result::DEADLINE == static_cast<int>(Outcome::kDeadline));
 
 JobUpdate Encode(const JobEvent& event) {
   JobUpdate update;
@@ -50,7 +51,8 @@ class JobService final : public proto::Jobs::Service {
 
   Status Submit(ServerContext*, const proto::SubmitRequest* request, proto::JobId* reply) override {
     return Handle([&] {
-      auto job = std::make_unique<JobRunner>(ParseJobConfig(request->resolved_config()), node_);
+      const Seconds launch = SteadyClock().Now() - Seconds(request->seconds_since_launch());
+      auto job = std::make_unique<JobRunner>(ParseJobConfig(request->resolved_config()), launch, node_);
       const std::lock_guard lock(mutex_);
       reply->set_id(jobs_.size() + 1);
       jobs_[reply->id()] = std::move(job);

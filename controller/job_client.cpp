@@ -39,9 +39,10 @@ JobResult Decode(const proto::JobUpdate::Result& message) {
 
 }  // namespace
 
-uint64_t JobClient::Submit(const JobConfig& config) const {
+uint64_t JobClient::Submit(const JobConfig& config, Seconds since_launch) const {
   proto::SubmitRequest request;
   request.set_resolved_config(config.resolved_json);
+  request.set_seconds_since_launch(since_launch.count());
   return Ask(controller_, &Stub::Submit, request).id();
 }
 

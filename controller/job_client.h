@@ -18,7 +18,8 @@ class JobClient {
  public:
   explicit JobClient(std::shared_ptr<grpc::ChannelInterface> controller) : controller_(std::move(controller)) {}
 
-  uint64_t Submit(const JobConfig& config) const;
+  // The job's save deadline counts from `since_launch` ago.
+  uint64_t Submit(const JobConfig& config, Seconds since_launch = {}) const;
   // Passes on every event of the job until it ends. If the job fails, throws what made it fail.
   JobResult Watch(uint64_t job, const std::function<void(const JobEvent&)>& on_event) const;
   void Stop(uint64_t job) const;

@@ -6,8 +6,9 @@
 
 namespace reins {
 
-JobRunner::JobRunner(JobConfig config, const Node& node)
+JobRunner::JobRunner(JobConfig config, Seconds launch, const Node& node)
     : config_(std::move(config)),
+      launch_(launch),
       link_(node, {.logged = [this](const std::string& line) { Publish({.text = "worker: " + line}); },
                    .asked_to_stop = [this] { Stop(); },
                    .ended = [this] { link_ended_ = true; }}),
@@ -42,6 +43,7 @@ void JobRunner::RunToEnd() {
   std::exception_ptr failure;
   try {
     result = Run();
+    link_.Dismiss();
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
@@ -54,19 +56,24 @@ void JobRunner::RunToEnd() {
 
 JobResult JobRunner::Run() {
   const ProgressSink progress = [this](const std::string& line) { Publish({.text = line}); };
-  const PreparedJob job = PrepareJob(config_, progress);
+  PreparedJob job = PrepareJob(config_, progress);
   try {
-    FetchWeights(config_, &link_ended_);
+    FetchWeights(job.model, &link_ended_);
   } catch (const Error&) {
     link_.ThrowIfEnded();  // That is the cause, if it cut the download short.
     throw;
   }
 
-  const RemoteGroups groups = LoadGroups(link_, config_, job.model, [this] { Publish({JobEvent::kFirstToken}); });
-  training_ = true;
-  Publish({JobEvent::kDevice, groups.device});
-  progress("Training on " + groups.device + ": " + groups.memory_plan);
-  return RunJob(job, groups.View(), SteadyClock(), stop_, progress);
+  RemoteGroups groups;
+  const auto load_groups = [&] {
+    groups = LoadGroups(link_, config_, job.model, [this] { Publish({JobEvent::kFirstToken}); });
+    training_ = true;
+    Publish({JobEvent::kDevice, groups.device});
+    progress((config_.Trains() ? "Training on " : "Evaluating on ") + groups.device + ": " + groups.memory_plan);
+    return groups.View();
+  };
+  const SteadyClock clock;
+  return RunJob(job, {clock, launch_, stop_, progress, load_groups});
 }
 
 void JobRunner::Publish(JobEvent event) {

@@ -24,7 +24,8 @@ class JobRunner {
     std::exception_ptr failure;
   };
 
-  JobRunner(JobConfig config, const Node& node);
+  // `launch` is on the steady clock.
+  JobRunner(JobConfig config, Seconds launch, const Node& node);
   ~JobRunner();  // Cancels.
 
   // The job saves and stops after its current step. If it has not begun to train, it fails now.
@@ -42,6 +43,7 @@ class JobRunner {
   bool Ended() const { return history_.result || history_.failure; }
 
   const JobConfig config_;
+  const Seconds launch_;
   std::atomic<bool> training_ = false;
   std::atomic<bool> stop_ = false;
   std::atomic<bool> link_ended_ = false;

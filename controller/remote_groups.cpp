@@ -26,9 +26,12 @@ class Remote {
   }
 
   template <typename Method>
-  Accumulated Score(Method method, const Batch& batch) {
+  Accumulated AskAbout(const Batch& batch, Method method, const proto::Step& step) {
     WorkerLink::Call call(link_);
     const auto stream = (stub_.*method)(call.context());
+    proto::BatchChunk first;
+    *first.mutable_step() = step;
+    stream->Write(first);
     Send(batch, WriteTo(*stream));
     stream->WritesDone();
     auto scores = Receive<Accumulated, proto::ScoreChunk>(*stream);
@@ -78,33 +81,54 @@ class RemoteGeneration final : public GenerationGroup {
   std::unique_ptr<grpc::ClientReader<proto::GeneratedChunk>> finished_;
 };
 
-class RemotePolicy final : public PolicyGroup {
+// One call of SaveState. Constructing it waits for the state to be copied.
+class RemoteSave {
  public:
-  explicit RemotePolicy(WorkerLink& link) : policy_(link), worker_(link) {}
-
-  std::vector<float> LogProbs(const Batch& batch) override { return policy_.Score(&Stub::LogProbs, batch).log_probs; }
-
-  void BeginStep(const Denominators& denominators) override {
-    proto::BeginStepRequest request;
-    request.set_tokens(denominators.tokens);
-    request.set_sequences(denominators.sequences);
-    policy_.Ask(&Stub::BeginStep, request);
+  RemoteSave(WorkerLink& link, const proto::StateRequest& request)
+      : stub_(link.AwaitChannel()), call_(link), stream_(stub_.SaveState(call_.context(), request)) {
+    if (Empty copied; !stream_->Read(&copied)) {
+      AwaitFiles();
+      throw Error("the worker saved nothing");
+    }
   }
 
-  Accumulated Accumulate(const Batch& batch) override { return policy_.Score(&Stub::Accumulate, batch); }
+  void AwaitFiles() { call_.Check(stream_->Finish()); }
+
+ private:
+  proto::Training::Stub stub_;
+  WorkerLink::Call call_;
+  std::unique_ptr<grpc::ClientReader<Empty>> stream_;
+};
+
+class RemoteTraining final : public TrainingGroup {
+ public:
+  RemoteTraining(WorkerLink& link, proto::Role role) : link_(link), role_(role), actor_(link), worker_(link) {}
+
+  std::vector<float> Score(const Batch& batch) override { return actor_.AskAbout(batch, &Stub::Score, Step()).scores; }
+
+  void BeginStep(const Denominators& denominators) override { actor_.Ask(&Stub::BeginStep, Step(denominators)); }
+
+  Accumulated Accumulate(const Batch& batch) override { return actor_.AskAbout(batch, &Stub::Accumulate, Step()); }
 
   Applied ApplyStep(const OptimizerRates& rates) override {
     proto::ApplyStepRequest request;
+    request.set_role(role_);
     request.set_learning_rate(rates.learning_rate);
     request.set_weight_decay(rates.weight_decay);
-    return {policy_.Ask(&Stub::ApplyStep, request).grad_norm()};
+    return {actor_.Ask(&Stub::ApplyStep, request).grad_norm()};
   }
 
-  void SaveWeights(const std::filesystem::path& folder) override {
-    proto::SaveWeightsRequest request;
-    request.set_folder(std::filesystem::absolute(folder));
-    policy_.Ask(&Stub::SaveWeights, request);
+  Accumulated Evaluate(const Batch& batch, const Denominators& denominators) override {
+    return actor_.AskAbout(batch, &Stub::Evaluate, Step(denominators));
   }
+
+  std::function<void()> BeginSave(const std::filesystem::path& folder, bool with_optimizer) override {
+    proto::StateRequest request = State(folder);
+    request.set_with_optimizer(with_optimizer);
+    return [save = std::make_shared<RemoteSave>(link_, request)] { save->AwaitFiles(); };
+  }
+
+  void Load(const std::filesystem::path& folder) override { actor_.Ask(&Stub::LoadState, State(folder)); }
 
   Metrics Usage() override {
     const proto::NamedValues usage = worker_.Ask(&proto::Worker::Stub::Usage, Empty());
@@ -112,23 +136,35 @@ class RemotePolicy final : public PolicyGroup {
   }
 
  private:
-  using Stub = proto::Policy::Stub;
+  using Stub = proto::Training::Stub;
 
-  Remote<proto::Policy> policy_;
+  proto::Step Step(const Denominators& denominators = {}) const {
+    proto::Step step;
+    step.set_role(role_);
+    step.set_tokens(denominators.tokens);
+    step.set_sequences(denominators.sequences);
+    step.set_positive_tokens(denominators.positive_tokens);
+    return step;
+  }
+
+  proto::StateRequest State(const std::filesystem::path& folder) const {
+    proto::StateRequest request;
+    request.set_role(role_);
+    request.set_folder(std::filesystem::absolute(folder));
+    return request;
+  }
+
+  WorkerLink& link_;
+  proto::Role role_;
+  Remote<proto::Training> actor_;
   Remote<proto::Worker> worker_;
 };
 
-class RemoteReference final : public ScoringGroup {
- public:
-  explicit RemoteReference(WorkerLink& link) : reference_(link) {}
-
-  std::vector<float> LogProbs(const Batch& batch) override {
-    return reference_.Score(&proto::Reference::Stub::LogProbs, batch).log_probs;
-  }
-
- private:
-  Remote<proto::Reference> reference_;
-};
+void Describe(const Network& network, proto::LoadRequest::Network& message) {
+  message.set_config(network.config);
+  message.set_scalar_head(network.shape.scalar_head);
+  message.set_weights_folder(network.folder);
+}
 
 }  // namespace
 
@@ -136,17 +172,21 @@ RemoteGroups LoadGroups(WorkerLink& link, const JobConfig& job, const Model& mod
                         std::function<void()> on_first_token) {
   proto::LoadRequest request;
   request.set_resolved_config(job.resolved_json);
-  request.set_model_config(model.config);
-  request.set_weights_folder(model.folder);
+  Describe(model, *request.mutable_policy());
+  if (model.value) Describe(*model.value, *request.mutable_value());
+  if (model.teacher) Describe(*model.teacher, *request.mutable_teacher());
   request.set_tokenizer_folder(model.tokenizer_folder);
   request.mutable_stop_token_ids()->Add(model.stop_token_ids.begin(), model.stop_token_ids.end());
   const proto::LoadReply reply = Remote<proto::Worker>(link).Ask(&proto::Worker::Stub::Load, request);
 
-  return {.device = reply.device(),
-          .memory_plan = reply.memory_plan(),
-          .policy = std::make_unique<RemotePolicy>(link),
-          .generation = std::make_unique<RemoteGeneration>(link, std::move(on_first_token)),
-          .reference = job.NeedsReference() ? std::make_unique<RemoteReference>(link) : nullptr};
+  const EngineSettings settings = MakeEngineSettings(job);
+  RemoteGroups groups{reply.device(), reply.memory_plan(), std::make_unique<RemoteTraining>(link, proto::POLICY)};
+  if (settings.generates) groups.generation = std::make_unique<RemoteGeneration>(link, std::move(on_first_token));
+  if (settings.with_reference || model.teacher) {
+    groups.reference = std::make_unique<RemoteTraining>(link, proto::REFERENCE);
+  }
+  if (model.value) groups.value = std::make_unique<RemoteTraining>(link, proto::VALUE);
+  return groups;
 }
 
 }  // namespace reins

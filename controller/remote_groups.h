@@ -15,14 +15,16 @@ namespace reins {
 struct RemoteGroups {
   std::string device;
   std::string memory_plan;  // For people.
-  std::unique_ptr<PolicyGroup> policy;
+  std::unique_ptr<TrainingGroup> policy;
+  // Null if the job has no use for them.
   std::unique_ptr<GenerationGroup> generation;
-  std::unique_ptr<ScoringGroup> reference;  // Null if the job needs none.
+  std::unique_ptr<ScoringGroup> reference;
+  std::unique_ptr<TrainingGroup> value;
 
-  Groups View() const { return {policy.get(), generation.get(), reference.get()}; }
+  Groups View() const { return {policy.get(), generation.get(), reference.get(), value.get()}; }
 };
 
-// Has the worker load the model, whose weights must be on disk by now. GenerationGroup::Next calls `on_first_token`
+// Has the worker load the models, whose weights must be on disk by now. GenerationGroup::Next calls `on_first_token`
 // once, when it learns that the worker's first decode step has returned.
 RemoteGroups LoadGroups(WorkerLink& link, const JobConfig& job, const Model& model,
                         std::function<void()> on_first_token);

@@ -53,6 +53,18 @@ std::shared_ptr<grpc::ChannelInterface> WorkerLink::AwaitChannel() {
   return channel_;
 }
 
+void WorkerLink::Dismiss() {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<grpc::ChannelInterface> channel = channel_;
+  lock.unlock();
+  if (!channel) return;
+  Call call(*this);
+  google::protobuf::Empty reply;
+  // The status tells nothing: the worker may be gone before its reply is.
+  static_cast<void>(proto::Worker::NewStub(channel)->Exit(call.context(), {}, &reply));
+  AwaitEnd(node_.heartbeat_timeout);
+}
+
 void WorkerLink::End(const std::string& reason) {
   {
     const std::lock_guard lock(mutex_);

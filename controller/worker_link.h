@@ -59,6 +59,8 @@ class WorkerLink {
   // Waits until the worker is listening. Throws Error if the link ends first.
   std::shared_ptr<grpc::ChannelInterface> AwaitChannel();
 
+  // Lets the worker exit by itself, and waits for that, though no longer than the heartbeat timeout.
+  void Dismiss();
   // Calls in progress, and later ones, throw Error with the first reason given.
   void End(const std::string& reason);
   void ThrowIfEnded();

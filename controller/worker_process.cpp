@@ -48,6 +48,23 @@ fs::path MakePrivateSocketPath() {
   return fs::path(folder) / kSocket;
 }
 
+// By default libgomp's idle threads spin for so long that a CPU worker runs ten times slower once another program
+// takes a core. It reads its settings as it is loaded, so the worker cannot change them itself.
+std::vector<std::string> WorkerEnvironment() {
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.emplace_back(*variable);
+  if (std::getenv("GOMP_SPINCOUNT") == nullptr && std::getenv("OMP_WAIT_POLICY") == nullptr) {
+    variables.emplace_back("GOMP_SPINCOUNT=2000");
+  }
+  return variables;
+}
+
+std::vector<char*> NullTerminated(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
 // Returns an errno value, or 0.
 int Spawn(std::vector<std::string> command, int lifeline, int log, pid_t& pid) {
   posix_spawn_file_actions_t files;
@@ -66,9 +83,9 @@ int Spawn(std::vector<std::string> command, int lifeline, int log, pid_t& pid) {
   posix_spawnattr_setsigmask(&attributes, &blocked);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
-  std::vector<char*> arguments(command.size() + 1);
-  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
-  const int error = posix_spawn(&pid, arguments[0], &files, &attributes, arguments.data(), environ);
+  std::vector<std::string> environment = WorkerEnvironment();
+  const int error = posix_spawn(&pid, command[0].c_str(), &files, &attributes, NullTerminated(command).data(),
+                                NullTerminated(environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   return error;

@@ -11,8 +11,8 @@
 
 namespace reins {
 
-// A child reins-worker, started as proto/worker_launch.h describes. The destructor kills it, waits for it, and
-// removes its socket: a worker holds nothing that a gentler end would save.
+// A child reins-worker, started as proto/worker_launch.h describes. The destructor kills it, unless it has
+// exited, waits for it, and removes its socket.
 class WorkerProcess {
  public:
   struct News {

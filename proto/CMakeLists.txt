@@ -18,3 +18,15 @@ reins_library(proto
   SOURCES ${generated} chunks.cpp rpc.cpp
   USES reins_spec PkgConfig::GRPC protobuf::libprotobuf)
 target_include_directories(reins_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
+
+# On its own, so that algorithms/ can write TensorBoard's files without gRPC.
+set(stem ${CMAKE_CURRENT_BINARY_DIR}/tensorboard)
+add_custom_command(
+  OUTPUT ${stem}.pb.h ${stem}.pb.cc
+  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}
+          ${CMAKE_CURRENT_SOURCE_DIR}/tensorboard.proto
+  DEPENDS tensorboard.proto
+  VERBATIM)
+set_source_files_properties(${stem}.pb.cc PROPERTIES COMPILE_OPTIONS "-O1;-w")
+reins_library(tensorboard_proto SOURCES ${stem}.pb.cc USES protobuf::libprotobuf)
+target_include_directories(reins_tensorboard_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR})

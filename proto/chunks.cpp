@@ -11,6 +11,8 @@ namespace {
 static_assert(proto::GeneratedChunk::STOP_TOKEN == static_cast<int>(StopReason::kStopToken) &&
               proto::GeneratedChunk::STOP_STRING == static_cast<int>(StopReason::kStopString) &&
               proto::GeneratedChunk::LENGTH == static_cast<int>(StopReason::kLength));
+static_assert(proto::POLICY == static_cast<int>(Role::kPolicy) &&
+              proto::REFERENCE == static_cast<int>(Role::kReference) && proto::VALUE == static_cast<int>(Role::kValue));
 
 template <typename Chunk>
 class ChunkBuilder {
@@ -98,14 +100,14 @@ void Append(const proto::BatchChunk& chunk, Batch& batch) {
 void Send(const Accumulated& scores, const ChunkSink<proto::ScoreChunk>& sink) {
   ChunkBuilder builder(sink);
   builder.RoomFor(scores.metrics.size()).mutable_metrics()->insert(scores.metrics.begin(), scores.metrics.end());
-  builder.AddInPieces(scores.log_probs, [](proto::ScoreChunk& chunk, std::span<const float> piece) {
-    Extend(chunk.mutable_log_probs(), piece);
+  builder.AddInPieces(scores.scores, [](proto::ScoreChunk& chunk, std::span<const float> piece) {
+    Extend(chunk.mutable_scores(), piece);
   });
   builder.Flush();
 }
 
 void Append(const proto::ScoreChunk& chunk, Accumulated& scores) {
-  Extend(scores.log_probs, chunk.log_probs());
+  Extend(scores.scores, chunk.scores());
   scores.metrics.insert(chunk.metrics().begin(), chunk.metrics().end());
 }
 

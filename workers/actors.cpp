@@ -1,6 +1,8 @@
 #include "workers/actors.h"
 
 #include "base/error.h"
+#include "base/files.h"
+#include "data/model_files.h"
 #include "proto/chunks.h"
 #include "proto/rpc.h"
 #include "proto/worker.grpc.pb.h"
@@ -21,14 +23,13 @@ Value ReceiveWhole(const ServerContext& context, Stream& stream) {
   return value;
 }
 
-Status Score(EngineThread& thread, const ServerContext& context, ScoreStream& stream,
-             const std::function<Accumulated(Engine&, const Batch&)>& score) {
-  return Handle([&] {
-    const auto batch = ReceiveWhole<Batch, proto::BatchChunk>(context, stream);
-    Accumulated scores;
-    thread.CallWhenIdle([&](Engine& engine) { scores = score(engine, batch); });
-    Send(scores, WriteTo(stream));
-  });
+template <typename Request>
+Role RoleOf(const Request& request) {
+  return static_cast<Role>(request.role());
+}
+
+Denominators DenominatorsOf(const proto::Step& step) {
+  return {.tokens = step.tokens(), .sequences = step.sequences(), .positive_tokens = step.positive_tokens()};
 }
 
 class GenerationActor final : public proto::Generation::Service {
@@ -62,31 +63,57 @@ class GenerationActor final : public proto::Generation::Service {
   EngineThread& thread_;
 };
 
-class PolicyActor final : public proto::Policy::Service {
+class TrainingActor final : public proto::Training::Service {
  public:
-  explicit PolicyActor(EngineThread& thread) : thread_(thread) {}
+  explicit TrainingActor(EngineThread& thread) : thread_(thread) {}
 
-  Status LogProbs(ServerContext* context, ScoreStream* stream) override {
-    return Score(thread_, *context, *stream,
-                 [](Engine& engine, const Batch& batch) { return Accumulated{engine.PolicyLogProbs(batch)}; });
+  Status Score(ServerContext* context, ScoreStream* stream) override {
+    return OnBatch(*context, *stream, [](Engine& engine, const proto::Step& step, const Batch& batch) {
+      return Accumulated{engine.Score(RoleOf(step), batch)};
+    });
   }
 
-  Status BeginStep(ServerContext*, const proto::BeginStepRequest* request, Empty*) override {
-    return OnEngine([&](Engine& engine) { engine.BeginStep({request->tokens(), request->sequences()}); });
+  Status BeginStep(ServerContext*, const proto::Step* step, Empty*) override {
+    return OnEngine([&](Engine& engine) { engine.BeginStep(RoleOf(*step), DenominatorsOf(*step)); });
   }
 
   Status Accumulate(ServerContext* context, ScoreStream* stream) override {
-    return Score(thread_, *context, *stream, &Engine::Accumulate);
+    return OnBatch(*context, *stream, [](Engine& engine, const proto::Step& step, const Batch& batch) {
+      return engine.Accumulate(RoleOf(step), batch);
+    });
   }
 
   Status ApplyStep(ServerContext*, const proto::ApplyStepRequest* request, proto::ApplyStepReply* reply) override {
     return OnEngine([&](Engine& engine) {
-      reply->set_grad_norm(engine.ApplyStep({request->learning_rate(), request->weight_decay()}).grad_norm);
+      const OptimizerRates rates{request->learning_rate(), request->weight_decay()};
+      reply->set_grad_norm(engine.ApplyStep(RoleOf(*request), rates).grad_norm);
     });
   }
 
-  Status SaveWeights(ServerContext*, const proto::SaveWeightsRequest* request, Empty*) override {
-    return OnEngine([&](Engine& engine) { engine.SaveWeights(request->folder()); });
+  Status Evaluate(ServerContext* context, ScoreStream* stream) override {
+    return OnBatch(*context, *stream, [](Engine& engine, const proto::Step& step, const Batch& batch) {
+      return engine.Evaluate(RoleOf(step), batch, DenominatorsOf(step));
+    });
+  }
+
+  // The files are written on this call's own thread, so the engine's is free to train meanwhile.
+  Status SaveState(ServerContext*, const proto::StateRequest* request, grpc::ServerWriter<Empty>* copied) override {
+    return Handle([&] {
+      StateWriter write;
+      bool bfloat16 = false;
+      thread_.CallWhenIdle([&](Engine& engine) {
+        write = engine.SaveState(RoleOf(*request), request->with_optimizer());
+        bfloat16 = engine.Plan().bfloat16;
+      });
+      copied->Write({});
+      const std::filesystem::path folder = request->folder();
+      write(folder);
+      WriteFileDurably(folder / kPrecisionFile, bfloat16 ? "bfloat16\n" : "float32\n");
+    });
+  }
+
+  Status LoadState(ServerContext*, const proto::StateRequest* request, Empty*) override {
+    return OnEngine([&](Engine& engine) { engine.LoadState(RoleOf(*request), request->folder()); });
   }
 
  private:
@@ -94,19 +121,18 @@ class PolicyActor final : public proto::Policy::Service {
     return Handle([&] { thread_.CallWhenIdle(work); });
   }
 
-  EngineThread& thread_;
-};
-
-class ReferenceActor final : public proto::Reference::Service {
- public:
-  explicit ReferenceActor(EngineThread& thread) : thread_(thread) {}
-
-  Status LogProbs(ServerContext* context, ScoreStream* stream) override {
-    return Score(thread_, *context, *stream,
-                 [](Engine& engine, const Batch& batch) { return Accumulated{engine.ReferenceLogProbs(batch)}; });
+  Status OnBatch(const ServerContext& context, ScoreStream& stream,
+                 Accumulated (*work)(Engine&, const proto::Step&, const Batch&)) {
+    return Handle([&] {
+      proto::BatchChunk first;
+      stream.Read(&first);
+      const auto batch = ReceiveWhole<Batch, proto::BatchChunk>(context, stream);
+      Accumulated result;
+      thread_.CallWhenIdle([&](Engine& engine) { result = work(engine, first.step(), batch); });
+      Send(result, WriteTo(stream));
+    });
   }
 
- private:
   EngineThread& thread_;
 };
 
@@ -115,8 +141,7 @@ class ReferenceActor final : public proto::Reference::Service {
 std::vector<std::unique_ptr<grpc::Service>> MakeActors(EngineThread& engine) {
   std::vector<std::unique_ptr<grpc::Service>> actors;
   actors.push_back(std::make_unique<GenerationActor>(engine));
-  actors.push_back(std::make_unique<PolicyActor>(engine));
-  actors.push_back(std::make_unique<ReferenceActor>(engine));
+  actors.push_back(std::make_unique<TrainingActor>(engine));
   return actors;
 }
 

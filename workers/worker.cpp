@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -27,6 +28,17 @@ using google::protobuf::Empty;
 using grpc::ServerContext;
 using grpc::Status;
 
+ModelShape ShapeOf(const proto::LoadRequest::Network& network) {
+  ModelShape shape = ParseModelShape(Json::parse(network.config()), "the model's config");
+  shape.scalar_head = network.scalar_head();
+  return shape;
+}
+
+std::optional<std::filesystem::path> WeightsOf(const proto::LoadRequest::Network& network) {
+  if (network.weights_folder().empty()) return std::nullopt;
+  return network.weights_folder();
+}
+
 std::unique_ptr<Engine> LoadEngine(const proto::LoadRequest& request, const EngineFactory& create_engine) {
   const JobConfig job = ParseJobConfig(request.resolved_config());
   const std::vector<std::string>& stop_strings = job.policy.generation.stop_strings;
@@ -34,11 +46,12 @@ std::unique_ptr<Engine> LoadEngine(const proto::LoadRequest& request, const Engi
   if (!stop_strings.empty()) {
     token_text = std::bind_front(&Tokenizer::TokenBytes, Tokenizer::Load(request.tokenizer_folder()));
   }
-  std::optional<std::filesystem::path> weights;
-  if (!request.weights_folder().empty()) weights = request.weights_folder();
+  JobShapes shapes{.policy = ShapeOf(request.policy())};
+  if (request.has_value()) shapes.value = ShapeOf(request.value());
+  if (request.has_teacher()) shapes.teacher = ShapeOf(request.teacher());
+  const JobWeights weights{WeightsOf(request.policy()), WeightsOf(request.value()), WeightsOf(request.teacher())};
   const Tokens stop_tokens(request.stop_token_ids().begin(), request.stop_token_ids().end());
-  return create_engine(ParseModelShape(Json::parse(request.model_config()), "the model's config"), weights,
-                       MakeEngineSettings(job), MakeStopRule(stop_tokens, stop_strings, token_text));
+  return create_engine(shapes, weights, MakeEngineSettings(job), MakeStopRule(stop_tokens, stop_strings, token_text));
 }
 
 std::string Describe(const MemoryPlan& plan) {
@@ -63,6 +76,7 @@ class WorkerService final : public proto::Worker::Service {
 
   // Whether a heartbeat has come since the last call.
   bool TakeHeartbeat() { return heard_.exchange(false); }
+  bool dismissed() const { return dismissed_; }
 
   Status Heartbeat(ServerContext*, const Empty*, proto::HeartbeatReply* reply) override {
     heard_ = true;
@@ -92,10 +106,17 @@ class WorkerService final : public proto::Worker::Service {
     });
   }
 
+  Status Exit(ServerContext*, const Empty*, Empty*) override {
+    dismissed_ = true;
+    shutdown(kLifelineDescriptor, SHUT_RD);  // Wakes the main thread.
+    return Status::OK;
+  }
+
  private:
   EngineThread& thread_;
   const EngineFactory& create_engine_;
   std::atomic<bool> heard_ = false;
+  std::atomic<bool> dismissed_ = false;
 };
 
 // Returns what happened.
@@ -108,7 +129,8 @@ std::string WaitUntilControllerIsLost(WorkerService& service, Seconds timeout) {
   return absl::StrCat("no heartbeat came for ", timeout.count(), " s");
 }
 
-[[noreturn]] void Serve(const std::filesystem::path& socket, Seconds timeout, const EngineFactory& create_engine) {
+// Returns only if the controller dismisses the worker.
+void Serve(const std::filesystem::path& socket, Seconds timeout, const EngineFactory& create_engine) {
   EngineThread engine;
   WorkerService worker(engine, create_engine);
   const std::vector<std::unique_ptr<grpc::Service>> actors = MakeActors(engine);
@@ -119,6 +141,7 @@ std::string WaitUntilControllerIsLost(WorkerService& service, Seconds timeout) {
   // If this fails the agent is gone, which the wait finds at once.
   [[maybe_unused]] const ssize_t announced = write(kLifelineDescriptor, "\n", 1);
   const std::string cause = WaitUntilControllerIsLost(worker, timeout);
+  if (worker.dismissed()) return;
 
   RemoveSocketAndFolder(socket);
   const std::string message = absl::StrCat("reins-worker (pid ", getpid(), ") has lost its controller: ", cause);
@@ -139,6 +162,7 @@ int RunWorker(int argc, char** argv, const EngineFactory& create_engine) {
   std::signal(SIGPIPE, SIG_IGN);
   try {
     Serve(argv[1], Seconds(timeout), create_engine);
+    return EXIT_SUCCESS;
   } catch (const std::exception& error) {
     LogError(error.what());
     return EXIT_FAILURE;

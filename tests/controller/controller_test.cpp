@@ -4,12 +4,14 @@
 #include <grpcpp/impl/service_type.h>
 #include <sys/wait.h>
 
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
 #include "controller/agent.h"
 #include "controller/private_cluster.h"
 #include "controller/remote_groups.h"
+#include "data/model_files.h"
 #include "proto/rpc.h"
 #include "tests/support/files.h"
 #include "tests/workers/fake_engine.h"
@@ -19,6 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using ::testing::AllOf;
+using ::testing::Contains;
 using ::testing::ElementsAre;
 using testing::FakeEngine;
 using ::testing::HasSubstr;
@@ -59,6 +62,17 @@ bench:
         {"++bench.steps=" + std::to_string(steps), "++logger.log_dir=" + folder_.path().string()});
   }
 
+  // What a short job prints.
+  std::vector<std::string> RunToItsEnd(Seconds heartbeat_timeout = kPatient) const {
+    const PrivateCluster cluster(FakeWorker(), heartbeat_timeout);
+    std::vector<std::string> lines;
+    const JobClient client = cluster.Client();
+    const JobResult result =
+        client.Watch(client.Submit(Job(1)), [&](const JobEvent& event) { lines.push_back(event.text); });
+    EXPECT_EQ(result.outcome, Outcome::kFinished);
+    return lines;
+  }
+
   testing::TempFolder folder_;
 };
 
@@ -82,10 +96,13 @@ class GroupsTest : public ClusterTest {
   }
 
   Groups Start(Seconds heartbeat_timeout = kPatient, const fs::path& program = FakeWorker(),
-               const fs::path& weights = {}) {
+               const fs::path& value_weights = {}) {
     worker_ = std::make_unique<Worker>(program, heartbeat_timeout);
     const JobConfig job = Job();
-    const Model model{.config = job.bench->model_config, .folder = weights, .stop_token_ids = {12}};
+    Model model;
+    model.config = job.bench->model_config;
+    model.stop_token_ids = {12};
+    model.value = {.shape = {.scalar_head = true}, .config = model.config, .folder = value_weights};
     worker_->groups = LoadGroups(worker_->link, job, model, [this] { ++first_tokens_; });
     return worker_->groups.View();
   }
@@ -132,26 +149,73 @@ TEST_F(GroupsTest, AStepOfTwentyMillionTokensArrivesAsOneBatch) {
   }
   batch.per_token[column::kAdvantage] = expected;
 
-  groups.policy->BeginStep({.tokens = 2e7, .sequences = 3});
+  groups.policy->BeginStep({.tokens = 2e7, .sequences = 3, .positive_tokens = 4});
   const Accumulated accumulated = groups.policy->Accumulate(batch);
 
-  EXPECT_TRUE(accumulated.log_probs == expected);
-  EXPECT_EQ(accumulated.metrics, (Metrics{{"loss", 0}, {"samples", 2500}, {"sequences", 3}, {"tokens", 2e7}}));
+  EXPECT_TRUE(accumulated.scores == expected);
+  EXPECT_EQ(accumulated.metrics,
+            (Metrics{{"loss", 0}, {"positive_tokens", 4}, {"samples", 2500}, {"sequences", 3}, {"tokens", 2e7}}));
   EXPECT_EQ(groups.policy->ApplyStep({.learning_rate = 3, .weight_decay = 1}).grad_norm, 2);
 }
 
 TEST_F(GroupsTest, EachRoleScoresWithItsOwnWeights) {
   const Groups groups = Start();
   const Batch batch{.prompts = {{1}}, .samples = {{0, {3, 4}}}};
-  EXPECT_THAT(groups.policy->LogProbs(batch), ElementsAre(-3, -4));
-  EXPECT_THAT(groups.reference->LogProbs(batch), ElementsAre(-6, -8));
+  EXPECT_THAT(groups.policy->Score(batch), ElementsAre(-3, -4));
+  EXPECT_THAT(groups.reference->Score(batch), ElementsAre(-6, -8));
+  EXPECT_THAT(groups.value->Score(batch), ElementsAre(-9, -12));
 }
 
-TEST_F(GroupsTest, SavesToAFolderWhoseNameIsNotUtf8) {
-  const fs::path folder = folder_.path() / "caf\xE9";
-  fs::create_directory(folder);
-  Start().policy->SaveWeights(folder);
-  EXPECT_EQ(ReadFile(folder / "weights"), "saved");
+TEST_F(GroupsTest, EachRoleHasItsOwnStepWhichEvaluationLeavesAlone) {
+  const Groups groups = Start();
+  const Batch batch{.prompts = {{1}}, .samples = {{0, {3}}}};
+  groups.policy->BeginStep({.tokens = 1});
+  groups.value->BeginStep({.tokens = 2});
+
+  const Accumulated evaluated = groups.value->Evaluate(batch, {.tokens = 3});
+
+  EXPECT_THAT(evaluated.scores, ElementsAre(-9));
+  EXPECT_EQ(evaluated.metrics.at("tokens"), 3);
+  EXPECT_EQ(groups.value->Accumulate(batch).metrics.at("tokens"), 2);
+  EXPECT_EQ(groups.policy->Accumulate(batch).metrics.at("tokens"), 1);
+}
+
+TEST_F(GroupsTest, TrainsOnWhileBothRolesStatesAreWritten) {
+  const Groups groups = Start();
+  const fs::path policy = folder_.Write("caf\xE9/hold", "").parent_path();
+  const fs::path value = folder_.Write("value/hold", "").parent_path();
+  groups.policy->ApplyStep({.learning_rate = 1});
+  groups.value->ApplyStep({.learning_rate = 2});
+
+  auto policy_saved = std::async(std::launch::async, groups.policy->BeginSave(policy, /*with_optimizer=*/true));
+  auto value_saved = std::async(std::launch::async, groups.value->BeginSave(value, /*with_optimizer=*/false));
+  EXPECT_EQ(groups.policy->ApplyStep({.learning_rate = 10}).grad_norm, 11);
+  EXPECT_EQ(groups.value->ApplyStep({.learning_rate = 10}).grad_norm, 12);
+  for (const fs::path& folder : {policy, value}) fs::remove(folder / "hold");
+  policy_saved.get();
+  value_saved.get();
+
+  EXPECT_TRUE(fs::exists(policy / "optimizer"));
+  EXPECT_FALSE(fs::exists(value / "optimizer"));
+  EXPECT_EQ(ReadFile(policy / kPrecisionFile), "float32\n");
+  groups.policy->Load(policy);
+  groups.value->Load(value);
+  EXPECT_EQ(groups.policy->ApplyStep({}).grad_norm, 1);
+  EXPECT_EQ(groups.value->ApplyStep({}).grad_norm, 2);
+}
+
+TEST_F(GroupsTest, AFailedWriteFailsTheSaveAndNotTheWorker) {
+  const Groups groups = Start();
+  const std::function<void()> wait = groups.policy->BeginSave(folder_.path() / "absent", true);
+  EXPECT_THAT(wait, ThrowsMessage<Error>(HasSubstr("cannot write")));
+  EXPECT_EQ(groups.policy->ApplyStep({.learning_rate = 1}).grad_norm, 1);
+}
+
+TEST_F(GroupsTest, ASaveFailsWhenItsWorkerDies) {
+  const Groups groups = Start();
+  const std::function<void()> wait = groups.policy->BeginSave(folder_.Write("state/hold", "").parent_path(), true);
+  EXPECT_THROW(Generate(groups, FakeEngine::kCrash), Error);
+  EXPECT_THAT(wait, ThrowsMessage<Error>(HasSubstr("killed by SIGKILL")));
 }
 
 TEST_F(GroupsTest, BadInputStaysBadInput) {
@@ -230,6 +294,27 @@ TEST_F(ClusterTest, RunsASubmittedJobAndReplaysItsEvents) {
     EXPECT_EQ(events[JobEvent::kFirstToken].size(), 1);
   }
   EXPECT_THROW(client.Stop(job + 1), InputError);
+}
+
+TEST_F(ClusterTest, AFinishedJobsWorkerRunsItsExitHandlers) {
+  EXPECT_THAT(RunToItsEnd(), Contains("worker: exit handlers ran"));
+}
+
+TEST_F(ClusterTest, AWorkerThatHangsAtExitIsKilledAndItsJobStillFinishes) {
+  setenv("FAKE_WORKER_HANGS_AT_EXIT", "1", 1);
+  EXPECT_THAT(RunToItsEnd(Seconds(2)), Contains("worker: exit handlers ran"));
+  unsetenv("FAKE_WORKER_HANGS_AT_EXIT");
+}
+
+TEST_F(ClusterTest, WorkersSpinBrieflyUnlessTheUserChoseOtherwise) {
+  unsetenv("OMP_WAIT_POLICY");
+  setenv("GOMP_SPINCOUNT", "7", 1);
+  EXPECT_THAT(RunToItsEnd(), Contains("worker: spin count 7"));
+  unsetenv("GOMP_SPINCOUNT");
+  EXPECT_THAT(RunToItsEnd(), Contains("worker: spin count 2000"));
+  setenv("OMP_WAIT_POLICY", "ACTIVE", 1);
+  EXPECT_THAT(RunToItsEnd(), Contains("worker: spin count unset"));
+  unsetenv("OMP_WAIT_POLICY");
 }
 
 TEST_F(ClusterTest, StopsAJobAfterItsStep) {

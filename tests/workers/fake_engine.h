@@ -1,11 +1,11 @@
 #pragma once
 
 #include <csignal>
-#include <fstream>
 #include <iostream>
 #include <thread>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "engine/engine.h"
 
 namespace reins::testing {
@@ -48,23 +48,53 @@ class FakeEngine final : public Engine {
     return {group};
   }
 
-  std::vector<float> PolicyLogProbs(const Batch& batch) override { return Score(batch, -1); }
-  std::vector<float> ReferenceLogProbs(const Batch& batch) override { return Score(batch, -2); }
-
-  void BeginStep(const Denominators& denominators) override { denominators_ = denominators; }
-
-  Accumulated Accumulate(const Batch& batch) override {
-    return {Score(batch, -1),
-            {{"loss", 0},
-             {"samples", static_cast<double>(batch.samples.size())},
-             {"tokens", denominators_.tokens},
-             {"sequences", denominators_.sequences}}};
+  // Each token's id times -1 for the policy, -2 for the reference and -3 for the value model.
+  std::vector<float> Score(Role role, const Batch& batch) override {
+    CheckThread();
+    REINS_CHECK(!Generating());
+    const float factor = -1 - static_cast<float>(role);
+    std::vector<float> scores;
+    for (const Sample& sample : batch.samples) {
+      for (const TokenId token : sample.tokens) scores.push_back(factor * static_cast<float>(token));
+    }
+    return scores;
   }
 
-  Applied ApplyStep(const OptimizerRates& rates) override { return {rates.learning_rate - rates.weight_decay}; }
+  void BeginStep(Role role, const Denominators& denominators) override { denominators_[role] = denominators; }
 
-  void SaveWeights(const std::filesystem::path& folder) override { std::ofstream(folder / "weights") << "saved"; }
-  void SaveGradients(const std::filesystem::path& folder) override { SaveWeights(folder); }
+  Accumulated Accumulate(Role role, const Batch& batch) override {
+    return Evaluate(role, batch, denominators_.at(role));
+  }
+
+  Applied ApplyStep(Role role, const OptimizerRates& rates) override {
+    return {weight_[role] += rates.learning_rate - rates.weight_decay};
+  }
+
+  Accumulated Evaluate(Role role, const Batch& batch, const Denominators& denominators) override {
+    return {Score(role, batch),
+            {{"loss", 0},
+             {"samples", static_cast<double>(batch.samples.size())},
+             {"tokens", denominators.tokens},
+             {"sequences", denominators.sequences},
+             {"positive_tokens", denominators.positive_tokens}}};
+  }
+
+  // A role's state is one number, which ApplyStep adds to and reports. Writing waits while the folder holds "hold".
+  StateWriter SaveState(Role role, bool with_optimizer) override {
+    CheckThread();
+    return [weight = weight_[role], with_optimizer, owner = owner_](const std::filesystem::path& folder) {
+      REINS_CHECK(std::this_thread::get_id() != owner);
+      while (exists(folder / "hold")) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      WriteFileDurably(folder / "weight", std::to_string(weight));
+      if (with_optimizer) WriteFileDurably(folder / "optimizer", "");
+    };
+  }
+
+  void LoadState(Role role, const std::filesystem::path& folder) override {
+    weight_[role] = std::stod(ReadFile(folder / "weight"));
+  }
+
+  void SaveGradients(Role, const std::filesystem::path&) override { throw Error("the fake engine has no gradients"); }
 
  private:
   void CheckThread() const { REINS_CHECK(std::this_thread::get_id() == owner_); }
@@ -87,22 +117,12 @@ class FakeEngine final : public Engine {
     return response;
   }
 
-  // Each token's id times `factor`.
-  std::vector<float> Score(const Batch& batch, float factor) const {
-    CheckThread();
-    REINS_CHECK(!Generating());
-    std::vector<float> scores;
-    for (const Sample& sample : batch.samples) {
-      for (const TokenId token : sample.tokens) scores.push_back(factor * static_cast<float>(token));
-    }
-    return scores;
-  }
-
   const std::thread::id owner_ = std::this_thread::get_id();
   StopRule stop_rule_;
   MemoryPlan plan_;
   std::vector<GroupRequest> waiting_;
-  Denominators denominators_;
+  std::map<Role, Denominators> denominators_;
+  std::map<Role, double> weight_;
   int64_t decode_steps_ = 0;
 };
 

@@ -79,7 +79,7 @@ class EngineThreadTest : public ::testing::Test {
   }
 
   void AwaitIdle() {
-    thread_.CallWhenIdle([](Engine& engine) { engine.PolicyLogProbs({}); });
+    thread_.CallWhenIdle([](Engine& engine) { engine.Score(Role::kPolicy, {}); });
   }
 
   EngineThread thread_;
