@@ -24,7 +24,7 @@ struct MemoryPlan {
   int64_t scratch_bytes = 0;  // Short-lived tensors.
   int64_t usable_bytes = 0;   // What tensors may take at the most.
 
-  int64_t cache_pages = 0;         // Pages that generation may use.
+  int64_t cache_pages = 0;         // Pages that generation may use; 0 if the job does not generate.
   int64_t decode_rows = 0;         // Most sequences in a decode step.
   int64_t micro_batch_tokens = 0;  // Packing stops here, though one longer sample still runs, alone.
   int64_t stored_tokens = 0;       // A micro-batch with more tokens recomputes its activations.
@@ -32,6 +32,11 @@ struct MemoryPlan {
 
   int64_t TotalBytes() const { return state_bytes + cache_bytes + scratch_bytes; }
 };
+
+// Whether samples come as preference pairs, which a micro-batch may not split.
+inline bool TakesPairs(const LossSettings& loss) {
+  return std::holds_alternative<DpoLossSettings>(loss) || std::holds_alternative<RewardModelLossSettings>(loss);
+}
 
 // Throws InputError, with what would fit, if the job cannot run in the budget.
 MemoryPlan PlanMemory(const JobShapes& shapes, const EngineSettings& settings, const DeviceBudget& device);

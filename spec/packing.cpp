@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace reins {
 namespace {
 
@@ -20,7 +22,7 @@ bool OpensTree(const Batch& batch, size_t first, size_t sample) {
 }
 
 Forest BuildForest(const Batch& batch, size_t first, size_t last) {
-  Forest forest;
+  Forest forest{.first_sample = first, .end_sample = last};
   for (size_t i = first; i < last; ++i) {
     if (!OpensTree(batch, first, i)) continue;
     const Tokens& prompt = batch.prompts[batch.samples[i].prompt];
@@ -43,15 +45,18 @@ Forest BuildForest(const Batch& batch, size_t first, size_t last) {
 
 }  // namespace
 
-std::vector<Forest> PackForests(const Batch& batch, int64_t max_rows) {
+std::vector<Forest> PackForests(const Batch& batch, int64_t max_rows, size_t together) {
+  REINS_CHECK(batch.samples.size() % together == 0);
   std::vector<Forest> forests;
   for (size_t first = 0, last = 0; first < batch.samples.size(); first = last) {
-    for (int64_t cost = 0; last < batch.samples.size(); ++last) {
-      const Sample& sample = batch.samples[last];
-      cost += Cost(std::ssize(sample.tokens));
-      if (OpensTree(batch, first, last)) cost += Cost(std::ssize(batch.prompts[sample.prompt]) - 1);
-      const bool adds_rows = !sample.tokens.empty() || OpensTree(batch, first, last);
-      if (cost > max_rows && last > first && adds_rows) break;
+    for (int64_t cost = 0; last < batch.samples.size(); last += together) {
+      int64_t added = 0;
+      for (size_t i = last; i < last + together; ++i) {
+        added += Cost(std::ssize(batch.samples[i].tokens));
+        if (OpensTree(batch, first, i)) added += Cost(std::ssize(batch.prompts[batch.samples[i].prompt]) - 1);
+      }
+      cost += added;
+      if (cost > max_rows && last > first && added > 0) break;
     }
     Forest forest = BuildForest(batch, first, last);
     if (forest.Rows() > 0) forests.push_back(std::move(forest));

@@ -31,6 +31,8 @@ struct Forest {
   Tokens tokens;
   std::vector<int32_t> positions;
   int32_t trunk_rows = 0;
+  size_t first_sample = 0;  // It holds the batch's samples from this one up to the next.
+  size_t end_sample = 0;
 
   int64_t Rows() const { return std::ssize(tokens); }
 };
@@ -40,6 +42,7 @@ inline constexpr int64_t kShortestSegmentCost = 32;
 
 // Splits a batch, in order, into forests of at most `max_rows`. A group that does not fit continues in the next forest
 // with its prompt repeated; a sample that cannot fit gets a forest of its own. An empty sample adds only its trunk.
-std::vector<Forest> PackForests(const Batch& batch, int64_t max_rows);
+// Each run of `together` samples, such as a preference pair, is kept in one forest.
+std::vector<Forest> PackForests(const Batch& batch, int64_t max_rows, size_t together = 1);
 
 }  // namespace reins
