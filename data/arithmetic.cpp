@@ -56,23 +56,38 @@ struct Question {
   }
 };
 
-Row ToRow(const Question& question, int64_t number) {
+int64_t WrongAnswer(int64_t answer, uint64_t key) {
+  constexpr uint64_t kMostError = 10;
+  const auto error = static_cast<int64_t>(1 + (key / 2 % kMostError));
+  return key % 2 == 0 && error <= answer ? answer - error : answer + error;
+}
+
+std::string Ending(int64_t answer) { return absl::StrCat(R"([{"role":"assistant","content":")", answer, R"("}])"); }
+
+Row ToRow(const Question& question, int64_t number, RowUse use, uint64_t key) {
   const std::string text = "What is " + question.Expression() + "?";
-  const std::string answer = absl::StrCat(question.Answer());
-  return {.line = number,
-          .record = absl::StrCat(R"({"input":")", text, R"(","output":")", answer, R"("})"),
+  const int64_t answer = question.Answer();
+  Row row{.line = number,
           .messages = absl::StrCat(R"([{"role":"user","content":")", text, R"("}])"),
           .roles = "user",
-          .ground_truth = answer,
           .family = question.Family()};
+  if (use == RowUse::kGrading) {
+    row.record = absl::StrCat(R"({"input":")", text, R"(","output":")", answer, R"("})");
+    row.ground_truth = absl::StrCat(answer);
+    return row;
+  }
+  row.endings.push_back(Ending(answer));
+  if (use == RowUse::kPreference) row.endings.push_back(Ending(WrongAnswer(answer, key)));
+  return row;
 }
 
 }  // namespace
 
-std::vector<Row> MakeArithmeticRows(const DatasetConfig& entry) {
+std::vector<Row> MakeArithmeticRows(const DatasetConfig& entry, RowUse use) {
   const ArithmeticConfig& config = entry.arithmetic;
   const uint64_t operands = config.max_operand - config.min_operand + 1;
   Deck deck(operands * operands * config.operators.size(), entry.seed);
+  const uint64_t errors_key = SubKey(entry.seed, 0);  // The deck never takes this one.
   // With mostly negative operands, nearly every sum is passed over.
   constexpr int64_t kPatience = 100000;
   constexpr int64_t kPatiencePerRow = 20;
@@ -92,7 +107,7 @@ std::vector<Row> MakeArithmeticRows(const DatasetConfig& entry) {
     const Question question{.left = config.min_operand + static_cast<int64_t>(card % operands),
                             .sign = config.operators[card / operands / operands],
                             .right = config.min_operand + static_cast<int64_t>(card / operands % operands)};
-    if (question.Answer() >= 0) rows.push_back(ToRow(question, std::ssize(rows) + 1));
+    if (question.Answer() >= 0) rows.push_back(ToRow(question, std::ssize(rows) + 1, use, SubKey(errors_key, card)));
   }
   return rows;
 }

@@ -1,7 +1,9 @@
 #include "data/dataset.h"
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +14,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "data/arithmetic.h"
+#include "data/preference_rows.h"
 #include "data/response_rows.h"
 #include "data/shuffle.h"
 #include "data/text/unicode.h"
@@ -25,13 +28,16 @@ constexpr uint64_t kValidationStream = 2;
 
 struct NamedSet {
   DatasetKind kind;
-  std::vector<Row> (*read)(const DatasetConfig&);
+  std::vector<Row> (*read)(const DatasetConfig&, RowUse);
 };
 
 constexpr std::array kSets{
     NamedSet{DatasetKind::kResponse, ReadResponseRows},
     NamedSet{DatasetKind::kGsm8k, ReadGsm8kRows},
     NamedSet{DatasetKind::kArithmetic, MakeArithmeticRows},
+    NamedSet{DatasetKind::kOpenAi, ReadOpenAiRows},
+    NamedSet{DatasetKind::kBinaryPreference, ReadBinaryPreferenceRows},
+    NamedSet{DatasetKind::kPreference, ReadRankedPreferenceRows},
 };
 
 // With line ends as Python reads them, so that a file saved on Windows gives the same tokens.
@@ -41,7 +47,7 @@ std::string ReadPromptFile(const std::filesystem::path& file) {
   return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
-Dataset OpenEntry(const DatasetConfig& entry) {
+Dataset OpenEntry(const DatasetConfig& entry, RowUse use) {
   const auto source = std::make_shared<RowSource>();
   source->name = entry.data_path.empty() ? entry.key : entry.data_path.string();
   if (entry.prompt_file) source->prompt_format = {ReadPromptFile(*entry.prompt_file), entry.prompt_file->string()};
@@ -50,7 +56,7 @@ Dataset OpenEntry(const DatasetConfig& entry) {
   const auto* set = std::ranges::find(kSets, entry.kind, &NamedSet::kind);
   REINS_CHECK(set != kSets.end());
   Dataset rows;
-  for (Row& row : set->read(entry)) {
+  for (Row& row : set->read(entry, use)) {
     row.source = source;
     rows.push_back(std::make_shared<const Row>(std::move(row)));
   }
@@ -108,19 +114,47 @@ void DropValidationFamilies(JobData& data) {
 
 std::string Row::Location() const { return absl::StrCat(source->name, ":", line); }
 
-JobData OpenData(const DataConfig& config) {
+RowUse RowUseOf(const JobConfig& job) {
+  if (job.Generates()) return RowUse::kGrading;
+  return job.UsesPairs() ? RowUse::kPreference : RowUse::kImitation;
+}
+
+JobData OpenData(const DataConfig& config, RowUse use) {
   JobData data;
   for (const DatasetConfig& entry : config.train) {
-    Dataset rows = OpenEntry(entry);
+    Dataset rows = OpenEntry(entry, use);
     HoldOut(entry, rows, data.validation);
     AppendRepeated(entry, rows, data.train);
   }
   for (DatasetConfig entry : config.validation) {
     entry.seed = SubKey(entry.seed, kValidationStream);  // Or it would generate the training questions again.
-    AppendRepeated(entry, OpenEntry(entry), data.validation);
+    Dataset& set = entry.set_name == kDefaultSetName ? data.validation : data.named_validation[entry.set_name];
+    AppendRepeated(entry, OpenEntry(entry, use), set);
   }
   DropValidationFamilies(data);
   return data;
+}
+
+std::string Fingerprint(const Dataset& rows) {
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  REINS_CHECK(hash != nullptr && EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) == 1);
+  const auto add = [&](const std::string& part) {
+    const std::string length = absl::StrCat(part.size(), ":");
+    REINS_CHECK(EVP_DigestUpdate(hash.get(), length.data(), length.size()) == 1 &&
+                EVP_DigestUpdate(hash.get(), part.data(), part.size()) == 1);
+  };
+  for (const auto& row : rows) {
+    add(row->source->prompt_format.Apply("\x01"));
+    add(row->source->system_prompt ? "+" + *row->source->system_prompt : "");
+    add(row->messages);
+    add(row->tools);
+    add(row->ground_truth);
+    for (const std::string& ending : row->endings) add(ending);
+  }
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned size = 0;
+  REINS_CHECK(EVP_DigestFinal_ex(hash.get(), digest.data(), &size) == 1);
+  return absl::BytesToHexString(std::string(digest.begin(), digest.begin() + size));
 }
 
 }  // namespace reins

@@ -44,10 +44,13 @@ enum class RowUse : uint8_t { kGrading, kImitation, kPreference };
 
 RowUse RowUseOf(const JobConfig& job);
 
+// Of JobData::validation.
+inline constexpr const char* kDefaultSetName = "default";
+
 struct JobData {
   Dataset train;
   Dataset validation;  // The rows held out of data.train, then data.validation. No family is in both sets.
-  std::map<std::string, Dataset> named_validation;  // data.val_data_paths, apart from the name "default".
+  std::map<std::string, Dataset> named_validation;  // data.val_data_paths
 };
 
 // Reads and checks every row, and tokenises none. A bad row throws InputError, naming its file, line and field.

@@ -3,7 +3,6 @@
 // The data of SFT, DPO and reward models, as the model sees it.
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,12 +21,17 @@ struct Transcript {
   std::string text;
   Tokens tokens;
   std::vector<bool> trained;  // For each token. Never the first, and at least one.
+
+  size_t FirstTrained() const;
 };
 
 struct Example {
   std::shared_ptr<const Row> row;
   std::vector<Transcript> transcripts;  // One, or the chosen and then the rejected.
   bool overlong = false;                // It is too long for data.max_input_seq_length, so it is masked.
+
+  // In tokens, of the longer transcript.
+  size_t Length() const;
 };
 
 // Makes examples when they are asked for, so that their tokens are never all in memory. Immutable.
@@ -45,7 +49,8 @@ class ExampleSource {
  private:
   Dataset rows_;
   std::shared_ptr<const ChatFormat> format_;
-  DataConfig config_;
+  Tokenizer tokenizer_;
+  int64_t most_tokens_;
 };
 
 }  // namespace reins

@@ -6,47 +6,17 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "data/text/chat_template.h"
+#include "data/chat_format.h"
 
 namespace reins {
 namespace {
-
-ChatTemplate OpenChatTemplate(const Model& model, const TokenizerConfig& config) {
-  constexpr const char* kKey = "policy.tokenizer.chat_template";
-  if (model.chat_template) {
-    const bool from_file = config.chat_template_source == ChatTemplateSource::kFile;
-    return ChatTemplate::FromText(*model.chat_template, from_file ? config.chat_template : kKey,
-                                  model.tokenizer_folder);
-  }
-  std::optional<ChatTemplate> own = ChatTemplate::Load(model.tokenizer_folder);
-  if (!own) {
-    throw ConfigError(kKey, config.name + " has no chat template. Set this to null to use the questions as they are, " +
-                                "or to a .jinja file");
-  }
-  return *std::move(own);
-}
-
-Json MessagesOf(const Row& row) {
-  Json messages = Json::parse(row.messages);
-  for (Json& message : messages) {
-    if (message["role"] != "user") continue;
-    message["content"] = row.source->prompt_format.Apply(message["content"].get_ref<const std::string&>());
-    break;
-  }
-  if (row.source->system_prompt) {
-    if (messages.front()["role"] == "system") messages.erase(0);
-    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *row.source->system_prompt}});
-  }
-  return messages;
-}
 
 class TextPrompts final : public PromptSource {
  public:
   TextPrompts(Dataset rows, const Model& model, const JobConfig& job)
       : rows_(std::move(rows)),
         tokenizer_(*model.tokenizer),
-        template_(OpenChatTemplate(model, job.policy.tokenizer)),
-        variables_(Json::parse(job.policy.tokenizer.chat_template_kwargs)),
+        format_(model, job),
         limit_(job.data.max_input_seq_length) {
     std::set<std::pair<const RowSource*, std::string>> tried;
     for (const auto& row : rows_) {
@@ -61,7 +31,7 @@ class TextPrompts final : public PromptSource {
   Prompt Encode(const std::shared_ptr<const Row>& row) const {
     Prompt prompt{.row = row, .messages = std::make_shared<const Json>(MessagesOf(*row))};
     try {
-      prompt.text = template_.Render(*prompt.messages, /*add_generation_prompt=*/true, variables_);
+      prompt.text = format_.Prompt(*prompt.messages);
       prompt.tokens = tokenizer_.Encode(prompt.text);
     } catch (const InputError& error) {
       throw InputError(row->Location() + ": " + error.what());
@@ -74,8 +44,7 @@ class TextPrompts final : public PromptSource {
 
   Dataset rows_;
   Tokenizer tokenizer_;
-  ChatTemplate template_;
-  Json variables_;
+  ChatFormat format_;
   int64_t limit_;
 };
 

@@ -60,7 +60,8 @@ ChatTemplate ChatTemplate::FromText(std::string_view source, const std::string& 
                                                     .default_variables = DefaultVariables(folder)}));
 }
 
-std::string ChatTemplate::Render(const Json& messages, bool add_generation_prompt, const Json& variables) const {
+RenderedChat ChatTemplate::RenderWithSpans(const Json& messages, bool add_generation_prompt,
+                                           const Json& variables) const {
   const bool has_tools = variables.contains("tools") && !variables["tools"].is_null();
   const ParsedTemplate& chosen = has_tools && parts_->tool_use ? *parts_->tool_use : parts_->standard;
   try {
@@ -68,12 +69,18 @@ std::string ChatTemplate::Render(const Json& messages, bool add_generation_promp
     if (const Value given = Value::FromJson(variables); given.given()) {
       for (const auto& [name, value] : given.members()) jinja::Set(all, name, value);
     }
-    jinja::Set(all, Value::String("messages"), Value::FromJson(messages));
+    const Value list = Value::FromJson(messages);
+    jinja::Set(all, Value::String("messages"), list);
     jinja::Set(all, Value::String("add_generation_prompt"), Value::Bool(add_generation_prompt));
-    return jinja::Render(chosen.root, std::move(all));
+    jinja::Output output = jinja::Render(chosen.root, std::move(all), list.is_array() ? list.items() : jinja::List());
+    return {.text = std::move(output.text), .messages = std::move(output.spans)};
   } catch (const jinja::TemplateError& error) {
     ThrowNamed(chosen.name, error);
   }
+}
+
+std::string ChatTemplate::Render(const Json& messages, bool add_generation_prompt, const Json& variables) const {
+  return RenderWithSpans(messages, add_generation_prompt, variables).text;
 }
 
 std::string ChatTemplate::Render(const Json& messages, bool add_generation_prompt) const {

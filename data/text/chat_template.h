@@ -5,10 +5,18 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json.h"
+#include "data/text/text_span.h"
 
 namespace reins {
+
+struct RenderedChat {
+  std::string text;
+  // What the template's loop over the messages wrote for each. Empty for one that was written some other way.
+  std::vector<TextSpan> messages;
+};
 
 // A Jinja chat template, rendered as Transformers' apply_chat_template does.
 // Immutable: copies are cheap, and any number of threads may use one at once.
@@ -26,6 +34,7 @@ class ChatTemplate {
   // eos_token and the like, and the members of `variables` (an object or null): tools, enable_thinking, ...
   std::string Render(const Json& messages, bool add_generation_prompt, const Json& variables) const;
   std::string Render(const Json& messages, bool add_generation_prompt) const;
+  RenderedChat RenderWithSpans(const Json& messages, bool add_generation_prompt, const Json& variables) const;
 
  private:
   struct Parts;

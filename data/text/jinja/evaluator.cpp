@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <unordered_map>
 
 #include "data/text/jinja/builtins.h"
 #include "data/text/jinja/error.h"
@@ -31,13 +32,22 @@ enum class Flow : uint8_t { kNext, kBreak, kContinue };
 
 class Evaluator {
  public:
+  Output Run(const Node& root, const ScopePtr& scope, const List& watched) {
+    output_.spans.resize(watched.size());
+    for (size_t i = 0; i < watched.size(); ++i) {
+      if (watched[i].type() == Type::kDict) spans_.emplace(&watched[i].members(), &output_.spans[i]);
+    }
+    Execute(root, scope, output_.text);
+    return std::move(output_);
+  }
+
+ private:
   std::string Capture(const Node& body, const ScopePtr& scope) {
     std::string out;
     Execute(body, scope, out);
     return out;
   }
 
- private:
   void Spend(size_t work) {
     work_ += work;
     if (work_ > kMaxWork) throw TemplateError("the template does too much work; look for a runaway loop");
@@ -129,9 +139,21 @@ class Evaluator {
     for (int64_t index = 0; index < items.Length(); ++index) {
       const ScopePtr inner = scope_with(items.items()[index]);
       Set(inner->variables, loop_name, Value::Loop(items, index));
-      if (Execute(node.children[3], inner, out) == Flow::kBreak) break;
+      if (ExecutePass(node.children[3], items.items()[index], inner, out) == Flow::kBreak) break;
     }
     return Flow::kNext;
+  }
+
+  Flow ExecutePass(const Node& body, const Value& item, const ScopePtr& scope, std::string& out) {
+    const bool may_count = !in_watched_pass_ && &out == &output_.text && item.type() == Type::kDict;
+    const auto watched = may_count ? spans_.find(&item.members()) : spans_.end();
+    if (watched == spans_.end()) return Execute(body, scope, out);
+    const size_t begin = out.size();
+    in_watched_pass_ = true;
+    const Flow flow = Execute(body, scope, out);
+    in_watched_pass_ = false;
+    if (out.size() - begin > watched->second->size()) *watched->second = {.begin = begin, .end = out.size()};
+    return flow;
   }
 
   void Assign(const Node& target, const Value& value, const ScopePtr& scope) {
@@ -294,6 +316,9 @@ class Evaluator {
     return Made(ApplyFilter(node.name, subject, arguments));
   }
 
+  Output output_;
+  std::unordered_map<const Dict*, TextSpan*> spans_;
+  bool in_watched_pass_ = false;
   std::list<Dict> namespaces_;
   size_t work_ = 0;
   int depth_ = 0;
@@ -301,8 +326,8 @@ class Evaluator {
 
 }  // namespace
 
-std::string Render(const Node& root, Dict variables) {
-  return Evaluator().Capture(root, std::make_shared<Scope>(Scope{.variables = std::move(variables)}));
+Output Render(const Node& root, Dict variables, const List& watched) {
+  return Evaluator().Run(root, std::make_shared<Scope>(Scope{.variables = std::move(variables)}), watched);
 }
 
 }  // namespace reins::jinja

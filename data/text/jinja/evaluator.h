@@ -1,13 +1,22 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "data/text/jinja/syntax.h"
 #include "data/text/jinja/value.h"
+#include "data/text/text_span.h"
 
 namespace reins::jinja {
 
+struct Output {
+  std::string text;
+  // For each watched value, the most that one pass of a loop over it wrote straight into the text.
+  std::vector<TextSpan> spans;
+};
+
 // Runs a parsed template, whose work, recursion and output are bounded. Throws TemplateError, with the line.
-std::string Render(const Node& root, Dict variables);
+// `watched` are dicts that the variables hold.
+Output Render(const Node& root, Dict variables, const List& watched = {});
 
 }  // namespace reins::jinja
