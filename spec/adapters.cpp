@@ -12,7 +12,7 @@ namespace reins {
 namespace {
 
 bool Matches(const std::vector<std::string>& patterns, std::string_view module) {
-  const std::string megatron = absl::StrReplaceAll(module, {{"q_proj", "linear_qkv"},
+  const std::string megatron = absl::StrReplaceAll(std::string(module), {{"q_proj", "linear_qkv"},
                                                             {"k_proj", "linear_qkv"},
                                                             {"v_proj", "linear_qkv"},
                                                             {"o_proj", "linear_proj"},

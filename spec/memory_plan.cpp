@@ -59,7 +59,8 @@ struct ModelCosts {
     // Flash attention pads its float32 query gradient.
     const int64_t backward =
         (element * ((3 * shape.QkvWidth()) + (2 * q))) + (kFloat * ((5 * q) + (shape.layers * shape.heads)));
-    const int64_t dropout = training && training->lora && training->lora->dropout > 0 ? 3 * element * shape.mlp_width : 0;
+    const int64_t dropout =
+        training && training->lora && training->lora->dropout > 0 ? 3 * element * shape.mlp_width : 0;
     // Plain libtorch operations keep several intermediate results where a fused kernel keeps none.
     const int64_t temporaries = fused ? 0 : kFloat * ((6 * shape.mlp_width) + (4 * 128 * shape.heads));
     return tokens * (forward + (training ? backward : 0) + dropout + temporaries);
@@ -147,7 +148,8 @@ double Gib(int64_t bytes) { return static_cast<double>(bytes) / kGiB; }
 [[noreturn]] void RefuseForMemory(const MemoryPlan& plan, const EngineSettings& settings, int64_t runtime_bytes) {
   std::string remedy = "Use a smaller model";
   if (plan.state_bytes < plan.usable_bytes) remedy += ", or lower policy.max_total_sequence_length";
-  if (settings.policy && !settings.policy->lora) remedy += ", or train with LoRA (policy.dtensor_cfg.lora_cfg.enabled=true)";
+  if (settings.policy && !settings.policy->lora)
+    remedy += ", or train with LoRA (policy.dtensor_cfg.lora_cfg.enabled=true)";
   if (settings.micro_batch_tokens) remedy += ", or unset policy.micro_batch_tokens";
   if (settings.kv_cache_tokens) remedy += ", or unset policy.generation.kv_cache_tokens";
   if (settings.memory_limit_gib) remedy += ", or raise cluster.memory_limit_gib";
@@ -165,9 +167,10 @@ int64_t RequiredPages(const EngineSettings& settings) {
   const int64_t one_sample = CeilDiv(settings.max_sequence_length, kPageTokens) + 1;
   if (!settings.kv_cache_tokens) return one_sample;
   if (CeilDiv(*settings.kv_cache_tokens, kPageTokens) < one_sample) {
-    throw ConfigError("policy.generation.kv_cache_tokens",
-                      absl::StrFormat("%d cannot hold one sample of %d tokens; use at least %d",
-                                      *settings.kv_cache_tokens, settings.max_sequence_length, one_sample * kPageTokens));
+    throw ConfigError(
+        "policy.generation.kv_cache_tokens",
+        absl::StrFormat("%d cannot hold one sample of %d tokens; use at least %d", *settings.kv_cache_tokens,
+                        settings.max_sequence_length, one_sample * kPageTokens));
   }
   return CeilDiv(*settings.kv_cache_tokens, kPageTokens);
 }
@@ -185,7 +188,8 @@ MemoryPlan PlanMemory(const JobShapes& shapes, const EngineSettings& settings, c
 
   const int64_t page = costs.Policy().Page();
   const int64_t required_pages = RequiredPages(settings);
-  const int64_t indivisible = settings.max_sequence_length * (settings.policy && TakesPairs(settings.policy->loss) ? 2 : 1);
+  const int64_t indivisible =
+      settings.max_sequence_length * (settings.policy && TakesPairs(settings.policy->loss) ? 2 : 1);
   const int64_t whole_batch = settings.max_concurrent_samples * (settings.max_sequence_length + kPageTokens);
   const auto largest_forest = [&] { return std::max(plan.micro_batch_tokens, indivisible); };
 
@@ -196,7 +200,8 @@ MemoryPlan PlanMemory(const JobShapes& shapes, const EngineSettings& settings, c
     const int64_t tokens = traits.micro_batch_tokens / divisor;
     plan.micro_batch_tokens = settings.micro_batch_tokens.value_or(std::min(tokens, whole_batch));
     plan.head_rows = std::min(traits.head_rows / divisor, largest_forest());
-    plan.decode_rows = settings.generates ? std::min({traits.decode_rows, tokens / 4, settings.max_concurrent_samples}) : 0;
+    plan.decode_rows =
+        settings.generates ? std::min({traits.decode_rows, tokens / 4, settings.max_concurrent_samples}) : 0;
     plan.scratch_bytes = costs.Scratch(plan, largest_forest()) + traits.workspace_bytes;
     room = (plan.usable_bytes - plan.state_bytes - plan.scratch_bytes) / page * page;
     least = std::max(required_pages * page, costs.MostOfTrained(&ModelCosts::StoredForRecomputation, largest_forest()));

@@ -52,7 +52,8 @@ ParameterTable::ParameterTable(const ModelShape& shape) : blocks(shape.layers) {
     BlockParameters& block = blocks[layer];
     block.qkv = project(prefix, qkv, shape.width);
     block.output = project(prefix, {{"self_attn.o_proj", shape.width}}, shape.QueryWidth());
-    block.gate_up = project(prefix, {{"mlp.gate_proj", shape.mlp_width}, {"mlp.up_proj", shape.mlp_width}}, shape.width);
+    block.gate_up =
+        project(prefix, {{"mlp.gate_proj", shape.mlp_width}, {"mlp.up_proj", shape.mlp_width}}, shape.width);
     block.down = project(prefix, {{"mlp.down_proj", shape.width}}, shape.mlp_width);
   }
   if (shape.scalar_head) {

@@ -31,7 +31,7 @@ struct ParameterLayout {
   ParameterRange Append(const std::vector<Part>& parts, int64_t columns = 0);
 
   std::map<std::string, ParameterRange> by_name;  // Hugging Face's names.
-  int64_t matrix_elements = 0;                    // Matrices come first, then the vectors, which weight decay may spare.
+  int64_t matrix_elements = 0;  // Matrices come first, then the vectors, which weight decay may spare.
   int64_t elements = 0;
 };
 
