@@ -1,23 +1,31 @@
 #pragma once
 
+// From rewards to advantages. docs/algorithms.md has the formulas. A group is the samples of one prompt of the batch.
+
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "spec/batch.h"
 #include "spec/config/job_config.h"
 
 namespace reins {
 
 struct Advantages {
-  std::vector<float> values;     // One a sample, before clipping.
+  std::vector<float> values;     // One a sample.
   std::vector<float> baselines;  // What each reward was compared with.
 };
 
 // Each reward less the mean of its group, or of the others in its group, over their standard deviation unless that is
-// 0. Samples with the same number in `groups` are a group, and lie next to each other. Masked samples count too.
-Advantages GroupAdvantages(std::span<const float> rewards, std::span<const int32_t> groups,
+// 0. Masked samples count too.
+Advantages GroupAdvantages(std::span<const float> rewards, std::span<const Sample> samples,
                            const AdvantageConfig& config);
 
-float ClipAdvantage(float advantage, const AdvantageConfig& config);
+// Adds the advantage column by the config's estimator, and with GAE the return column. The batch has rewards and both
+// masks; for GDPO, reward parts; for GAE, previous values; for KL in the reward, previous and reference log-probs.
+// Throws ConfigError if GDPO's weights do not suit the parts.
+void AddAdvantages(Batch& batch, const AdvantageConfig& config);
+
+void ClipAdvantages(Batch& batch, const AdvantageConfig& config);
 
 }  // namespace reins

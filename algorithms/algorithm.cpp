@@ -7,6 +7,9 @@ namespace reins {
 AlgorithmEntry FindAlgorithm(Algorithm algorithm) {
   const std::map<Algorithm, AlgorithmEntry> entries{
       {Algorithm::kGrpo, GrpoEntry()},
+      {Algorithm::kPpo, PpoEntry()},
+      {Algorithm::kDistillation, DistillationEntry()},
+      {Algorithm::kEval, EvalEntry()},
   };
   return entries.at(algorithm);
 }

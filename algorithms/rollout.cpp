@@ -1,5 +1,7 @@
 #include "algorithms/rollout.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -19,6 +21,10 @@ void AddSample(Response response, Reply reply, Rollout& rollout) {
   Batch& batch = rollout.batch;
   const size_t length = response.tokens.size();
   batch.per_sample[column::kReward].push_back(reply.feedback.reward);
+  for (const auto& [name, part] : reply.feedback.reward_parts) {
+    batch.per_sample[name].resize(batch.samples.size());
+    batch.per_sample[name].push_back(part);
+  }
   batch.per_sample[column::kSampleMask].push_back(reply.stop_reason ? 1 : 0);
   Append(batch.per_token[column::kTokenMask], length, 1);
   Append(batch.per_token[column::kWeightVersion], length, static_cast<float>(response.weight_version));
@@ -28,15 +34,49 @@ void AddSample(Response response, Reply reply, Rollout& rollout) {
   rollout.replies.push_back(std::move(reply));
 }
 
+// Samples that were never graded have no reward parts, and get 0 for each.
+void FillRewardParts(Batch& batch) {
+  for (auto& [name, values] : batch.per_sample) values.resize(batch.samples.size());
+}
+
+// Makes each column of `to` `size` long, and then adds [begin, end) of the same column of `from`.
+void AppendColumns(const Columns& from, int64_t begin, int64_t end, size_t size, Columns& to) {
+  for (const auto& [name, values] : from) {
+    std::vector<float>& column = to[name];
+    column.resize(size);
+    column.insert(column.end(), values.begin() + begin, values.begin() + end);
+  }
+}
+
 }  // namespace
+
+void Rollout::Append(const Rollout& other, std::span<const size_t> groups) {
+  group_size = other.group_size;
+  const std::vector<int64_t> offsets = other.batch.TokenOffsets();
+  int64_t tokens = batch.TokenOffsets().back();
+  for (const size_t group : groups) {
+    const int64_t begin = static_cast<int64_t>(group) * group_size;
+    const int64_t end = begin + group_size;
+    AppendColumns(other.batch.per_sample, begin, end, replies.size(), batch.per_sample);
+    AppendColumns(other.batch.per_token, offsets[begin], offsets[end], tokens, batch.per_token);
+    tokens += offsets[end] - offsets[begin];
+    for (int64_t i = begin; i < end; ++i) {
+      batch.samples.push_back({static_cast<int32_t>(prompts.size()), other.batch.samples[i].tokens});
+      replies.push_back(other.replies[i]);
+    }
+    prompts.push_back(other.prompts[group]);
+    batch.prompts.push_back(other.batch.prompts[group]);
+  }
+  FillRewardParts(batch);
+}
 
 struct RolloutSource::Order {
   const PromptSource& source;
   std::span<const int64_t> rows;
   int64_t group_size;
-  size_t groups_at_once;
   Sampling sampling;
   uint64_t key;
+  size_t first_group = 0;
 };
 
 struct RolloutSource::Group {
@@ -45,30 +85,38 @@ struct RolloutSource::Group {
   std::vector<Reply> replies;
 };
 
-RolloutSource::RolloutSource(const PreparedJob& job, GenerationGroup& generation, uint64_t seed)
-    : job_(job), generation_(generation), seed_(seed) {}
+RolloutSource::RolloutSource(const PreparedJob& job, GenerationGroup& generation)
+    : job_(job), data_(job.DataAs<PromptData>()), generation_(generation) {}
 
-Rollout RolloutSource::ForTraining(int64_t step, std::span<const int64_t> rows, int64_t group_size, Timings& timings) {
-  return Run({.source = *job_.train,
+Rollout RolloutSource::ForTraining(int64_t step, std::span<const int64_t> rows, Timings& timings, size_t first_group) {
+  return Run({.source = *data_.train,
               .rows = rows,
-              .group_size = group_size,
-              .groups_at_once = rows.size(),
+              .group_size = job_.config.rollout.num_generations_per_prompt,
               .sampling = job_.config.policy.generation.sampling,
-              .key = SubKey(StreamKey(seed_, Stream::kTrainingRollout), step)},
+              .key = SubKey(StreamKey(job_.config.loop.seed, Stream::kTrainingRollout), step),
+              .first_group = first_group},
              timings);
 }
 
-Rollout RolloutSource::ForValidation(int64_t step, const ValidationConfig& config, Timings& timings) {
-  const int64_t available = job_.validation->size();
+Rollout RolloutSource::ForValidation(int64_t step, Timings& timings) {
+  const ValidationConfig& config = job_.config.loop.validation;
+  const int64_t available = data_.validation->size();
   std::vector<int64_t> rows(std::min(available, config.max_samples.value_or(available)));
   std::iota(rows.begin(), rows.end(), 0);
-  return Run({.source = *job_.validation,
+  return Run({.source = *data_.validation,
               .rows = rows,
               .group_size = config.generations_per_prompt,
-              .groups_at_once = static_cast<size_t>(config.batch_size),
               .sampling = job_.config.policy.generation.validation_sampling,
-              .key = SubKey(StreamKey(seed_, Stream::kValidationRollout), step)},
+              .key = SubKey(StreamKey(job_.config.loop.seed, Stream::kValidationRollout), step)},
              timings);
+}
+
+std::string RolloutSource::OverlongNotice(const Rollout& rollout) const {
+  const auto prompt = std::ranges::find(rollout.prompts, true, &Prompt::overlong);
+  if (prompt == rollout.prompts.end()) return "";
+  return absl::StrCat(prompt->row->Location(), " makes a prompt of ", prompt->tokens.size(),
+                      " tokens, and data.max_input_seq_length is ", job_.config.data.max_input_seq_length,
+                      ". Such prompts score 0, are not trained on, and are counted in num_overlong_prompts");
 }
 
 Rollout RolloutSource::Run(const Order& order, Timings& timings) {
@@ -80,10 +128,7 @@ Rollout RolloutSource::Run(const Order& order, Timings& timings) {
           {order.source.At(row), std::vector<Response>(order.group_size), std::vector<Reply>(order.group_size)});
     }
   }
-  for (size_t first = 0; first < groups.size(); first += order.groups_at_once) {
-    Generate(order, first, std::span(groups).subspan(first, std::min(order.groups_at_once, groups.size() - first)),
-             timings);
-  }
+  Generate(order, groups, timings);
 
   const auto timed = timings.Time(phase::kData);
   Rollout rollout{.group_size = order.group_size};
@@ -95,10 +140,11 @@ Rollout RolloutSource::Run(const Order& order, Timings& timings) {
     }
     rollout.prompts.push_back(std::move(group.prompt));
   }
+  FillRewardParts(rollout.batch);
   return rollout;
 }
 
-void RolloutSource::Generate(const Order& order, size_t first, std::span<Group> groups, Timings& timings) {
+void RolloutSource::Generate(const Order& order, std::span<Group> groups, Timings& timings) {
   const auto timed = timings.Time(phase::kGeneration);
   const GenerationConfig& config = job_.config.policy.generation;
   const uint64_t first_id = std::exchange(next_id_, next_id_ + groups.size());
@@ -111,7 +157,7 @@ void RolloutSource::Generate(const Order& order, size_t first, std::span<Group> 
                         .responses = static_cast<int32_t>(order.group_size),
                         .max_new_tokens = static_cast<int32_t>(MostNewTokens(prompt, config)),
                         .sampling = order.sampling,
-                        .key = SubKey(order.key, first + i),
+                        .key = SubKey(order.key, order.first_group + i),
                         .synthetic_lengths = prompt.synthetic_lengths});
   }
   if (requests.empty()) return;
@@ -123,7 +169,7 @@ void RolloutSource::Generate(const Order& order, size_t first, std::span<Group> 
     REINS_CHECK(place < groups.size() && std::ssize(generated.responses) == order.group_size);
     groups[place].responses = std::move(generated.responses);
     const auto grading = timings.Time(phase::kReward);
-    Grade(groups[place], static_cast<int64_t>(first + place) * order.group_size);
+    Grade(groups[place], static_cast<int64_t>(place) * order.group_size);
   }
 }
 
@@ -143,7 +189,7 @@ void RolloutSource::Grade(Group& group, int64_t first_sample) const {
     replies[i].text = job_.model.tokenizer->Decode(group.responses[i].tokens, SpecialTokens::kSkip);
     conversations[i].messages.push_back({"assistant", replies[i].text});
   }
-  std::vector<Feedback> feedback = job_.environment->Step(conversations);
+  std::vector<Feedback> feedback = data_.environment->Step(conversations);
   for (size_t i = 0; i < replies.size(); ++i) replies[i].feedback = std::move(feedback.at(i));
 }
 

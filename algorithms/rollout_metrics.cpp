@@ -1,29 +1,14 @@
 #include "algorithms/rollout_metrics.h"
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
+
+#include "algorithms/advantages.h"
+#include "algorithms/batch_columns.h"
+#include "algorithms/summary.h"
+#include "environments/math/multi_reward_environment.h"
 
 namespace reins {
-namespace {
-
-// All are 0 until something is added.
-struct Summary {
-  double count = 0;
-  double sum = 0;
-  double min = 0;
-  double max = 0;
-
-  void Add(double value) {
-    min = count == 0 ? value : std::min(min, value);
-    max = count == 0 ? value : std::max(max, value);
-    sum += value;
-    ++count;
-  }
-
-  double Mean() const { return count == 0 ? 0 : sum / count; }
-};
-
-}  // namespace
 
 Metrics RolloutMetrics(const Rollout& rollout) {
   const Batch& batch = rollout.batch;
@@ -41,7 +26,10 @@ Metrics RolloutMetrics(const Rollout& rollout) {
     length.Add(static_cast<double>(batch.samples[i].tokens.size()));
     turns += reply.stop_reason ? 1 : 0;
     truncated += reply.Truncated() ? 1 : 0;
-    for (const auto& [name, part] : reply.feedback.reward_parts) metrics[name] += part / samples;
+  }
+  for (const std::string& part : RewardParts(batch)) {
+    const std::vector<float>& values = batch.per_sample.at(part);
+    metrics[part] = std::accumulate(values.begin(), values.end(), 0.0) / samples;
   }
   metrics.insert({
       {"reward", reward.Mean()},
@@ -69,6 +57,7 @@ Metrics ValidationMetrics(const Rollout& rollout) {
                   {"truncation_rate", all.at("truncation_rate")},
                   {"num_overlong_prompts", all.at("num_overlong_prompts")},
                   {"num_samples", static_cast<double>(rollout.replies.size())}};
+  for (const std::string& part : RewardParts(rollout.batch)) metrics[part] = all.at(part);
   if (rollout.group_size > 1) {
     const std::vector<float>& rewards = rollout.batch.per_sample.at(column::kReward);
     Summary solved;
@@ -80,46 +69,35 @@ Metrics ValidationMetrics(const Rollout& rollout) {
   return metrics;
 }
 
-Metrics AdvantageMetrics(const Batch& batch, const Advantages& advantages) {
-  const std::vector<float>& token_mask = batch.per_token.at(column::kTokenMask);
-  const std::vector<float>& clipped = batch.per_token.at(column::kAdvantage);
-  Summary per_token;
-  for (size_t t = 0; t < clipped.size(); ++t) {
-    if (token_mask[t] != 0) per_token.Add(clipped[t]);
+std::vector<std::string> ValidationMetricNames(const JobConfig& config) {
+  std::vector<std::string> names{"accuracy", "avg_length", "truncation_rate", "num_overlong_prompts", "num_samples"};
+  if (config.loop.validation.generations_per_prompt > 1) names.emplace_back("pass_k");
+  if (config.env.kind == EnvironmentKind::kMathMultiReward) {
+    names.insert(names.end(), {kCorrectnessPart, kFormatPart, kIntegerPart});
   }
-  double sum = 0;
-  for (size_t i = 0; i < batch.samples.size(); ++i) {
-    sum += advantages.values[i] * static_cast<double>(batch.samples[i].tokens.size());
+  return names;
+}
+
+Metrics AdvantageMetrics(const Batch& batch, std::span<const float> mask) {
+  const std::vector<float>& advantages = batch.per_token.at(column::kAdvantage);
+  Summary summary;
+  for (size_t t = 0; t < advantages.size(); ++t) {
+    if (mask[t] != 0) summary.Add(advantages[t]);
   }
-  const auto samples = static_cast<double>(advantages.baselines.size());
-  const auto zeros = static_cast<double>(std::ranges::count(advantages.baselines, 0.0F));
-  const auto ones = static_cast<double>(std::ranges::count(advantages.baselines, 1.0F));
-  return {{"advantages/mean", per_token.Mean()},
-          {"advantages/min", per_token.min},
-          {"advantages/max", per_token.max},
-          {"advantages/sum", sum},
+  return {{"advantages/mean", summary.Mean()}, {"advantages/min", summary.min}, {"advantages/max", summary.max}};
+}
+
+Metrics GroupMetrics(const Batch& batch, const AdvantageConfig& config) {
+  const std::vector<float>& advantages = batch.per_token.at(column::kAdvantage);
+  const std::vector<float> baselines =
+      GroupAdvantages(batch.per_sample.at(column::kReward), batch.samples, config).baselines;
+  const auto samples = static_cast<double>(baselines.size());
+  const auto zeros = static_cast<double>(std::ranges::count(baselines, 0.0F));
+  const auto ones = static_cast<double>(std::ranges::count(baselines, 1.0F));
+  return {{"advantages/sum", std::accumulate(advantages.begin(), advantages.end(), 0.0)},
           {"baseline_reward/pct_0", 100 * zeros / samples},
           {"baseline_reward/pct_1", 100 * ones / samples},
           {"baseline_reward/pct_mixed", 100 * (samples - zeros - ones) / samples}};
-}
-
-Metrics MismatchMetrics(const Batch& batch) {
-  const std::vector<float>& token_mask = batch.per_token.at(column::kTokenMask);
-  const std::vector<float>& generation = batch.per_token.at(column::kGenerationLogProb);
-  const std::vector<float>& previous = batch.per_token.at(column::kPreviousLogProb);
-  const std::vector<int64_t> offsets = batch.TokenOffsets();
-  Summary errors;
-  for (size_t i = 0; i < batch.samples.size(); ++i) {
-    if (batch.per_sample.at(column::kSampleMask)[i] == 0) continue;
-    Summary error;
-    for (int64_t t = offsets[i]; t < offsets[i + 1]; ++t) {
-      if (token_mask[t] != 0) error.Add(std::exp(std::abs(generation[t] - previous[t])));
-    }
-    if (error.count > 0) errors.Add(error.Mean());
-  }
-  return {{"min_seq_mult_prob_error", errors.min},
-          {"mean_seq_mult_prob_error", errors.Mean()},
-          {"max_seq_mult_prob_error", errors.max}};
 }
 
 }  // namespace reins

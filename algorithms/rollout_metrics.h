@@ -2,7 +2,10 @@
 
 // NeMo RL's metrics that are computed from samples. Names lack their "train/" or "validation/".
 
-#include "algorithms/advantages.h"
+#include <span>
+#include <string>
+#include <vector>
+
 #include "algorithms/rollout.h"
 #include "spec/training.h"
 
@@ -12,11 +15,13 @@ namespace reins {
 Metrics RolloutMetrics(const Rollout& rollout);
 
 Metrics ValidationMetrics(const Rollout& rollout);
+// Those that the job's validations will give.
+std::vector<std::string> ValidationMetricNames(const JobConfig& config);
 
-// The batch has its advantages.
-Metrics AdvantageMetrics(const Batch& batch, const Advantages& advantages);
+// Over the tokens where `mask` is not 0.
+Metrics AdvantageMetrics(const Batch& batch, std::span<const float> mask);
 
-// How far the trainer's and the generator's log-probs differ, sample by sample. The batch has previous log-probs.
-Metrics MismatchMetrics(const Batch& batch);
+// The groups' baselines, and the sum of the advantages.
+Metrics GroupMetrics(const Batch& batch, const AdvantageConfig& config);
 
 }  // namespace reins

@@ -12,12 +12,14 @@
 namespace reins {
 namespace {
 
-constexpr std::array<std::pair<const char*, const char*>, 5> kTokenFields{{
+constexpr std::array<std::pair<const char*, const char*>, 7> kTokenFields{{
     {"token_loss_mask", column::kTokenMask},
     {"advantages", column::kAdvantage},
     {"generation_logprobs", column::kGenerationLogProb},
     {"prev_logprobs", column::kPreviousLogProb},
     {"reference_logprobs", column::kReferenceLogProb},
+    {"values", column::kPreviousValue},
+    {"returns", column::kReturn},
 }};
 
 std::string Dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }

@@ -17,6 +17,8 @@ inline constexpr const char* kReward = "reward_calculation";  // Falls within ge
 inline constexpr const char* kLogProbs = "policy_and_reference_logprobs";
 inline constexpr const char* kAdvantages = "advantage_calculation";
 inline constexpr const char* kTraining = "policy_training";
+inline constexpr const char* kValueInference = "value_inference";
+inline constexpr const char* kValueTraining = "value_training";
 inline constexpr const char* kCheckpointing = "checkpointing";
 
 }  // namespace phase

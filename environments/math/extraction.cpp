@@ -8,6 +8,7 @@
 
 #include "environments/math/candidates.h"
 #include "environments/math/number.h"
+#include "environments/math/trim.h"
 
 namespace reins {
 namespace {
@@ -24,14 +25,6 @@ constexpr size_t kReachOfAnswer = 50;
 constexpr size_t kLongReach = 100;  // Of "final answer", and of "answer" through an equation.
 constexpr size_t kAdjacentBoxes = 10;
 constexpr size_t kListedBoxes = 70;
-
-std::string_view DropFront(std::string_view text, std::string_view characters) {
-  return text.substr(std::min(text.find_first_not_of(characters), text.size()));
-}
-
-std::string_view DropBack(std::string_view text, std::string_view characters) {
-  return text.substr(0, text.find_last_not_of(characters) + 1);
-}
 
 class Extractor {
  public:
@@ -140,7 +133,7 @@ std::vector<std::string> ExtractAnswers(std::string_view reply, AnswerType expec
   const size_t opening = closing == kNowhere ? kNowhere : reply.rfind(kOpening, closing);
   if (opening != kNowhere) {
     const std::string_view tagged = reply.substr(opening, closing - opening);
-    const std::string_view inside = DropBack(DropFront(tagged.substr(kOpening.size()), " \t\r\n"), " \t\r\n");
+    const std::string_view inside = Trim(tagged.substr(kOpening.size()));
     const bool whole =
         expected == AnswerType::kText ? inside.find("\\boxed") == kNowhere : ReadNumber(inside).has_value();
     if (whole) return {std::string(inside)};

@@ -6,15 +6,32 @@
 #include <algorithm>
 
 #include "environments/math/candidates.h"
+#include "environments/math/dapo.h"
 #include "environments/math/extraction.h"
 #include "environments/math/truth.h"
 
 namespace reins {
 
-Feedback MathEnvironment::Grade(const Conversation& conversation) const {
-  std::string reply;
+std::string AssistantText(const Conversation& conversation) {
+  std::string text;
   for (const ChatMessage& message : conversation.messages) {
-    if (message.role == "assistant") reply += message.content;
+    if (message.role == "assistant") text += message.content;
+  }
+  return text;
+}
+
+Feedback Verdict(bool correct, std::optional<std::string> answer) {
+  return {
+      .reward = correct ? 1.0F : 0.0F,
+      .observation = {.role = "environment", .content = correct ? "Environment: correct" : "Environment: incorrect"},
+      .extracted_answer = std::move(answer)};
+}
+
+Feedback MathEnvironment::Grade(const Conversation& conversation) const {
+  const std::string reply = AssistantText(conversation);
+  if (verifier_ == MathVerifier::kDapoMathVerify) {
+    const std::optional<std::string> answer = FindDapoAnswer(reply);
+    return Verdict(answer == NormalizeDapoAnswer(conversation.metadata.ground_truth), answer);
   }
   const Truth truth(conversation.metadata.ground_truth);
   std::vector<std::string> answers;
@@ -23,11 +40,7 @@ Feedback MathEnvironment::Grade(const Conversation& conversation) const {
   } else if (const std::string_view number = FindLastNumber(reply); !number.empty()) {
     answers.emplace_back(number);
   }
-  const bool correct = truth.Matches(answers);
-  return {
-      .reward = correct ? 1.0F : 0.0F,
-      .observation = {.role = "environment", .content = correct ? "Environment: correct" : "Environment: incorrect"},
-      .extracted_answer = answers.empty() ? std::nullopt : std::optional(absl::StrJoin(answers, ", "))};
+  return Verdict(truth.Matches(answers), answers.empty() ? std::nullopt : std::optional(absl::StrJoin(answers, ", ")));
 }
 
 std::vector<Feedback> MathEnvironment::Step(std::span<const Conversation> conversations) const {
@@ -38,6 +51,7 @@ std::vector<Feedback> MathEnvironment::Step(std::span<const Conversation> conver
 }
 
 std::optional<std::string> MathEnvironment::ReviewTruths(std::span<const std::string> truths) const {
+  if (verifier_ == MathVerifier::kDapoMathVerify) return std::nullopt;  // It reads every truth as text.
   const auto is_text = [](const std::string& truth) { return Truth(truth).type() == AnswerType::kText; };
   const auto first = std::ranges::find_if(truths, is_text);
   if (first == truths.end()) return std::nullopt;

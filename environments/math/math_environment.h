@@ -5,6 +5,12 @@
 
 namespace reins {
 
+// All that the assistant wrote, joined.
+std::string AssistantText(const Conversation& conversation);
+
+// Ends a conversation with a reward of 1 or 0.
+Feedback Verdict(bool correct, std::optional<std::string> answer);
+
 // One turn: reward 1 if the answer in the assistant's text matches the ground truth, and otherwise 0.
 class MathEnvironment final : public Environment {
  public:

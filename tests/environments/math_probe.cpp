@@ -1,5 +1,6 @@
 // Lets the Python tests drive the math environment.
 // Answers each line [reply, truth] on standard input with a line [reward, extracted answer, truth is a number].
+// With the argument "dapo" it uses DAPO's checker.
 
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -7,9 +8,11 @@
 #include "environments/environment.h"
 #include "spec/config/job_config.h"
 
-int main() {
+int main(int argc, char** argv) {
   using reins::Json;
-  const auto environment = reins::MakeEnvironment({});
+  reins::EnvConfig config;
+  if (argc > 1 && std::string_view(argv[1]) == "dapo") config.math_verifier = reins::MathVerifier::kDapoMathVerify;
+  const auto environment = reins::MakeEnvironment(config);
   std::ios::sync_with_stdio(false);
   for (std::string line; std::getline(std::cin, line);) {
     const Json pair = Json::parse(line);

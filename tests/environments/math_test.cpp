@@ -153,5 +153,63 @@ TEST(MathEnvironment, NothingBeforeAFinalBoxChangesTheGrade) {
   }));
 }
 
+TEST(DapoChecker, ReadsTheLastAnswerLineNearTheEnd) {
+  std::string accents;
+  for (int i = 0; i < 290; ++i) accents += "é";
+  Expect({{"Answer: 3\nNo, wait.\nANSWER :\n\n 4\nDone", "4", true},
+          {"Answer: 4\nAnswer: 3", "4", false},
+          {"The answer is \\boxed{4}", "4", false},
+          {"Answer: 4\n" + accents, "4", true},
+          {"Answer: 4\n" + accents + ".", "4", false},
+          {"", "", false}},
+         MathVerifier::kDapoMathVerify);
+  EXPECT_EQ(Grade("Answer: $x = 1,000$", "5", MathVerifier::kDapoMathVerify).extracted_answer, "1000");
+  EXPECT_EQ(Grade("Answer:", "5", MathVerifier::kDapoMathVerify).extracted_answer, std::nullopt);
+}
+
+TEST(DapoChecker, NormalizesBothSidesAndComputesNothing) {
+  Expect({{"Answer: it is $\\boxed{\\frac12}$.", "\\frac{1}{2}", true},
+          {"Answer: \\textbf{12} square feet", "12", true},
+          {"Answer: 90", "90^\\circ", true},
+          {"Answer: a \\sqrt2", "y = \\sqrt{2}", true},
+          {"Answer: 1, 2", "1 \\text{ and } 2", true},
+          {"Answer: 0.5", "\\frac{1}{2}", false},
+          {"Answer: 4.", "4", false}},
+         MathVerifier::kDapoMathVerify);
+}
+
+TEST(DapoChecker, AcceptsAnyShortLineAgainstItself) {
+  EXPECT_TRUE(rc::check([] {
+    const auto pieces = *rc::gen::container<std::vector<std::string>>(
+        *rc::gen::inRange(0, 20), rc::gen::element<std::string>("\\boxed{", "\\text{", "}", "{", "$", "\\frac", "sqrt",
+                                                                "=", ",", "7", "é", "cm"));
+    std::string answer = "1";
+    for (const std::string& piece : pieces) answer += piece;
+    RC_ASSERT(Grade("Answer: " + answer, answer, MathVerifier::kDapoMathVerify).reward == 1);
+  }));
+}
+
+TEST(MultiRewardEnvironment, ScoresCorrectnessFormatAndIntegerApart) {
+  const std::map<std::string, std::vector<float>> cases{
+      {"<think>a\nb</think>\n<answer> 42\n</answer>", {1, 1, 1}},
+      {"<think></think>\n<answer>41</answer>\n", {0, 1, 1}},
+      {"<think></think>\n<answer>42.0</answer>", {0, 1, 0}},
+      {"<think></think><answer>42</answer>", {1, 0, 1}},
+      {"<think></think>\n<answer>1</answer><answer>42</answer>", {1, 0, 1}},
+      {"<think></think>\n<answer>-42</answer> Done", {0, 0, 0}},
+      {"<think></answer></think>\n", {0, 0, 0}},
+      {"42", {1, 0, 1}},
+      {"", {0, 0, 0}},
+  };
+  for (const auto& [reply, parts] : cases) {
+    const Conversation conversation{{{"assistant", reply}}, {.ground_truth = "42"}};
+    const Feedback feedback = MakeEnvironment({.kind = EnvironmentKind::kMathMultiReward})->Step({&conversation, 1})[0];
+    const std::map<std::string, float> expected{
+        {"reward/correctness", parts[0]}, {"reward/format", parts[1]}, {"reward/integer", parts[2]}};
+    EXPECT_EQ(feedback.reward_parts, expected) << reply;
+    EXPECT_EQ(feedback.reward, parts[0] + parts[1] + parts[2]) << reply;
+  }
+}
+
 }  // namespace
 }  // namespace reins
