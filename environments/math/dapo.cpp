@@ -12,20 +12,21 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 constexpr int kCharactersSearched = 300;
+constexpr size_t kMostCharacterBytes = 4;
 
-bool ContinuesCharacter(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
+bool StartsCharacter(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; }
 
 std::string_view LastCharacters(std::string_view text, int count) {
   size_t begin = text.size();
   while (begin > 0 && count > 0) {
-    if (!ContinuesCharacter(text[--begin])) --count;
+    if (StartsCharacter(text[--begin])) --count;
   }
   return text.substr(begin);
 }
 
 std::string_view TakeCharacter(std::string_view& text) {
   size_t size = std::min<size_t>(1, text.size());
-  while (size < text.size() && ContinuesCharacter(text[size])) ++size;
+  while (size < text.size() && !StartsCharacter(text[size])) ++size;
   const std::string_view character = text.substr(0, size);
   text.remove_prefix(size);
   return character;
@@ -71,13 +72,15 @@ std::string Unwrap(std::string_view text, std::string_view opening) {
 }
 
 // \frac12 becomes \frac{1}{2}.
-std::string BraceArguments(std::string_view text, std::string_view command, size_t arguments) {
+std::string BraceArguments(std::string_view text, std::string_view command, int arguments) {
   std::string result;
   for (size_t at = text.find(command); at != kNowhere; at = text.find(command)) {
     result += text.substr(0, at + command.size());
     text.remove_prefix(at + command.size());
-    if (text.size() < arguments || text.front() == '{') continue;
-    for (size_t i = 0; i < arguments; ++i) result.append("{").append(TakeCharacter(text)).append("}");
+    if (text.starts_with('{') ||
+        std::ranges::count_if(text.substr(0, kMostCharacterBytes * arguments), StartsCharacter) < arguments)
+      continue;
+    for (int i = 0; i < arguments; ++i) result.append("{").append(TakeCharacter(text)).append("}");
   }
   return result.append(text);
 }
