@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
@@ -21,14 +22,14 @@ constexpr int64_t kLargestSize = int64_t{1} << 24;
 // What transformers assumes for a field that config.json leaves out. 0 means that it follows from other fields.
 struct Family {
   std::string_view model_type;
-  std::string_view architecture;
+  const char* class_prefix;
   int64_t vocab, mlp_width, kv_heads, head_dim, max_positions;
 };
 
 constexpr std::array<Family, 3> kFamilies{{
-    {"llama", "LlamaForCausalLM", 32000, 11008, 0, 0, 2048},
-    {"qwen2", "Qwen2ForCausalLM", 151936, 22016, 32, 0, 32768},
-    {"qwen3", "Qwen3ForCausalLM", 151936, 22016, 32, 128, 32768},
+    {"llama", "Llama", 32000, 11008, 0, 0, 2048},
+    {"qwen2", "Qwen2", 151936, 22016, 32, 0, 32768},
+    {"qwen3", "Qwen3", 151936, 22016, 32, 128, 32768},
 }};
 
 // Typed access to a JSON object, in which null counts as absent.
@@ -63,6 +64,12 @@ class Fields {
     return value->get<double>();
   }
 
+  // transformers takes 0 for absent in these.
+  double PositiveOrZero(const std::string& name, double absent) const {
+    const Json* value = Find(name);
+    return value == nullptr || *value == 0 ? absent : Positive(name);
+  }
+
   bool Flag(const std::string& name) const {
     const Json* value = Find(name);
     if (value != nullptr && !value->is_boolean()) Reject(name, "use true or false");
@@ -92,11 +99,27 @@ const Family& FindFamily(const Fields& fields) {
   const auto* family = std::ranges::find_if(
       kFamilies, [&](const Family& candidate) { return type != nullptr && *type == candidate.model_type; });
   if (family == kFamilies.end()) fields.Reject("model_type", "only llama, qwen2 and qwen3 are implemented");
-  const Json* architectures = fields.Find("architectures");
-  if (architectures != nullptr && !architectures->empty() && *architectures != Json::array({family->architecture})) {
-    fields.Reject("architectures", absl::StrCat("only ", std::string(family->architecture), " is implemented"));
-  }
   return *family;
+}
+
+bool HasScalarHead(const Fields& fields, const Family& family) {
+  const Json* architectures = fields.Find("architectures");
+  const auto is = [&](const char* task) {
+    return *architectures == Json::array({absl::StrCat(family.class_prefix, task)});
+  };
+  if (architectures == nullptr || architectures->empty() || is("ForCausalLM")) return false;
+  if (!is("ForSequenceClassification") && !is("ForTokenClassification")) {
+    fields.Reject("architectures", absl::StrCat("only ", family.class_prefix,
+                                                "ForCausalLM, ForSequenceClassification and ForTokenClassification "
+                                                "are implemented"));
+  }
+  // transformers writes id2label, takes num_labels over it, and assumes two labels without either.
+  const bool counted = fields.Find("num_labels") != nullptr;
+  const Json* labels = fields.Find("id2label");
+  if (counted ? fields.Size("num_labels", 0) != 1 : labels == nullptr || labels->size() != 1) {
+    fields.Reject(counted ? "num_labels" : "id2label", "a reward or value model has exactly one label");
+  }
+  return true;
 }
 
 void RefuseSlidingWindow(const Fields& fields, int64_t layers) {
@@ -133,6 +156,38 @@ void RefuseOtherSettings(const Fields& fields, const Family& family, int64_t lay
   fields.RequireIfPresent("rope_interleaved", false, "interleaved rotary embedding");
 }
 
+Llama3RopeScaling ReadLlama3(const Fields& rope, int64_t original_max_positions) {
+  const Llama3RopeScaling llama3{
+      .factor = rope.Positive("factor"),
+      .low_freq_factor = rope.Positive("low_freq_factor"),
+      .high_freq_factor = rope.Positive("high_freq_factor"),
+      .original_max_positions = original_max_positions,
+  };
+  if (llama3.high_freq_factor < llama3.low_freq_factor) {
+    rope.Reject("high_freq_factor", "it cannot be below low_freq_factor");
+  }
+  return llama3;
+}
+
+YarnRopeScaling ReadYarn(const Fields& rope, int64_t original_max_positions, int64_t max_positions) {
+  YarnRopeScaling yarn{.original_max_positions = original_max_positions};
+  yarn.factor = rope.IsNull("factor") ? static_cast<double>(max_positions) / static_cast<double>(original_max_positions)
+                                      : rope.Positive("factor");
+  if (yarn.factor < 1) rope.Reject("factor", "YaRN lengthens the context, so it needs a factor of 1 or more");
+  yarn.beta_fast = rope.PositiveOrZero("beta_fast", yarn.beta_fast);
+  yarn.beta_slow = rope.PositiveOrZero("beta_slow", yarn.beta_slow);
+  if (yarn.beta_fast < yarn.beta_slow) rope.Reject("beta_fast", "it cannot be below beta_slow");
+  yarn.truncate = rope.Find("truncate") == nullptr ? !rope.IsNull("truncate") : rope.Flag("truncate");
+
+  const auto magnitude = [&](double mscale) { return (0.1 * mscale * std::log(yarn.factor)) + 1; };
+  const double mscale = rope.PositiveOrZero("mscale", 0);
+  const double mscale_all_dim = rope.PositiveOrZero("mscale_all_dim", 0);
+  yarn.attention_factor =
+      rope.Positive("attention_factor",
+                    mscale > 0 && mscale_all_dim > 0 ? magnitude(mscale) / magnitude(mscale_all_dim) : magnitude(1));
+  return yarn;
+}
+
 void ReadRope(const Fields& fields, ModelShape& shape) {
   shape.rope_theta = fields.Positive("rope_theta", 10000);
   // The older name wins, as in transformers.
@@ -147,19 +202,19 @@ void ReadRope(const Fields& fields, ModelShape& shape) {
   const std::string type_name = rope.Find("rope_type") != nullptr ? "rope_type" : "type";
   const Json* type = rope.Find(type_name);
   if (type == nullptr || *type == "default") return;
-  if (*type != "llama3") rope.Reject(type_name, "only the default and llama3 rope types are implemented");
 
   constexpr const char* kOriginal = "original_max_position_embeddings";
-  const Llama3RopeScaling llama3{
-      .factor = rope.Positive("factor"),
-      .low_freq_factor = rope.Positive("low_freq_factor"),
-      .high_freq_factor = rope.Positive("high_freq_factor"),
-      .original_max_positions = fields.Size(kOriginal, rope.Size(kOriginal, shape.max_positions)),
-  };
-  if (llama3.high_freq_factor < llama3.low_freq_factor) {
-    rope.Reject("high_freq_factor", "it cannot be below low_freq_factor");
+  const int64_t original = fields.Size(kOriginal, rope.Size(kOriginal, shape.max_positions));
+  if (*type == "llama3") {
+    shape.rope_scaling = ReadLlama3(rope, original);
+  } else if (*type == "yarn") {
+    shape.yarn = ReadYarn(rope, original, shape.max_positions);
+    // Models and recipes that switch YaRN on commonly leave max_position_embeddings at the length before it.
+    const double extended = std::min<double>(shape.yarn->factor * static_cast<double>(original), kLargestSize);
+    shape.max_positions = std::max<int64_t>(shape.max_positions, std::llround(extended));
+  } else {
+    rope.Reject(type_name, "only the default, llama3 and yarn rope types are implemented");
   }
-  shape.rope_scaling = llama3;
 }
 
 }  // namespace
@@ -182,6 +237,7 @@ ModelShape ParseModelShape(const Json& config, const std::string& source) {
   shape.qkv_bias = family.model_type == "qwen2";
   shape.qk_norm = family.model_type == "qwen3";
   shape.tied_embeddings = fields.Flag("tie_word_embeddings");
+  shape.scalar_head = HasScalarHead(fields, family);
   shape.norm_epsilon = fields.Positive("rms_norm_eps", 1e-6);
 
   if (shape.heads % shape.kv_heads != 0) {

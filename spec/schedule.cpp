@@ -46,6 +46,8 @@ OptimizerRates Rates(const TorchSchedule& schedule, OptimizerRates rates, int64_
 }
 
 OptimizerRates Rates(const MegatronSchedule& schedule, OptimizerRates rates, int64_t tick, int64_t total_ticks) {
+  tick *= schedule.iters_per_tick;
+  total_ticks *= schedule.iters_per_tick;
   const auto progress = [tick](int64_t start, int64_t end) {
     return tick >= end ? 1 : Fraction(tick - start, end - start);
   };

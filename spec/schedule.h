@@ -46,6 +46,7 @@ struct MegatronSchedule {
   double min_lr = 0;
   Curve weight_decay_style = Curve::kConstant;
   double end_weight_decay = 0;
+  int64_t iters_per_tick = 1;  // NeMo RL's DPO counts both rows of a pair, so its schedule runs twice as fast.
 };
 
 struct Schedule {
@@ -54,7 +55,7 @@ struct Schedule {
 };
 
 // The rates after `tick` ticks: 0 for the first training call. A call ticks once, however many optimizer steps it
-// holds. `total_ticks` is the length of the run: min(max_num_steps, epochs * batches an epoch).
+// holds. `total_ticks` is the length of the run: min(max_num_steps, epochs * batches an epoch), times ppo_epochs.
 OptimizerRates RatesAt(const Schedule& schedule, int64_t tick, int64_t total_ticks);
 
 }  // namespace reins

@@ -4,5 +4,7 @@ reins_library(config
     tree.cpp scalars.cpp yaml.cpp overrides.cpp expression.cpp interpolation.cpp recipe.cpp
     # The meaning: that tree to a JobConfig.
     key_table.cpp key_check.cpp key_list.cpp setting.cpp
-    job_config.cpp policy_section.cpp optimizer_section.cpp data_section.cpp model_overrides.cpp
+    job_config.cpp algorithms.cpp dataset_names.cpp model_overrides.cpp
+    checkpointing_section.cpp data_section.cpp loop_section.cpp lora_section.cpp loss_section.cpp
+    optimizer_section.cpp policy_section.cpp reward_section.cpp
   USES reins_spec yaml-cpp)

@@ -1,14 +1,10 @@
 #include "spec/config/job_config.h"
 
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/files.h"
 #include "spec/config/expression.h"
 #include "spec/config/key_check.h"
-#include "spec/config/key_table.h"
 #include "spec/config/recipe.h"
 #include "spec/config/sections.h"
 #include "spec/config/yaml.h"
@@ -16,8 +12,6 @@
 namespace reins {
 namespace config {
 namespace {
-
-constexpr WholeRange kOneOrMore{.least = 1};
 
 BenchConfig ReadBench(const Setting& bench) {
   BenchConfig config;
@@ -40,130 +34,11 @@ BenchConfig ReadBench(const Setting& bench) {
   return config;
 }
 
-// In a benchmark, the key under `bench` decides.
-void ReadSize(const Setting& setting, int64_t& value, WholeRange range, const Setting& bench, const char* bench_key) {
-  const int64_t implied = value;
-  if (!bench.HasValue() || setting.IsSet()) setting.Read(value, range);
-  if (bench.HasValue() && value != implied)
-    setting.Reject("in a benchmark, set " + bench[bench_key].Key() + " instead");
-}
-
-AdvantageConfig ReadAdvantages(const Setting& grpo) {
-  const auto estimator_key = [&](const char* name) {
-    return grpo["adv_estimator"][name].IsSet() ? grpo["adv_estimator"][name] : grpo[name];
-  };
-  AdvantageConfig config;
-  estimator_key("normalize_rewards").Read(config.normalize_rewards);
-  estimator_key("use_leave_one_out_baseline").Read(config.use_leave_one_out_baseline);
-  grpo["advantage_clip_low"].Read(config.clip_low, kAnyNumber);
-  grpo["advantage_clip_high"].Read(config.clip_high, kAnyNumber);
-  if (config.clip_low && config.clip_high && *config.clip_low > *config.clip_high) {
-    grpo["advantage_clip_low"].Reject(absl::StrCat("it cannot be above grpo.advantage_clip_high, ", *config.clip_high));
-  }
-  return config;
-}
-
-// All but validation, which depends on the data.
-void ReadGrpo(const Setting& root, JobConfig& job) {
-  const std::optional<BenchConfig>& bench = job.bench;
-  const Setting grpo = root["grpo"];
-  RolloutConfig& config = job.rollout;
-  if (bench) {
-    config.num_prompts_per_step = bench->workload.prompts;
-    config.num_generations_per_prompt = bench->workload.generations;
-    job.loop.max_num_steps = bench->steps;
-  }
-  ReadSize(grpo["num_prompts_per_step"], config.num_prompts_per_step, kCount, root["bench"], "prompts");
-  ReadSize(grpo["num_generations_per_prompt"], config.num_generations_per_prompt, kCount, root["bench"], "generations");
-  ReadSize(grpo["max_num_steps"], job.loop.max_num_steps, kOneOrMore, root["bench"], "steps");
-  if (config.SamplesPerStep() > kCount.most) {
-    root[bench ? "bench.prompts" : "grpo.num_prompts_per_step"].Reject(absl::StrCat(
-        "with ", config.num_generations_per_prompt, " responses each, a step has more than ", kCount.most, " samples"));
-  }
-  grpo["max_num_epochs"].Read(job.loop.max_num_epochs, {.least = 1, .most = int64_t{1} << 31});
-  auto seed = static_cast<int64_t>(job.loop.seed);
-  grpo["seed"].Read(seed, {.least = 0});
-  job.loop.seed = seed;
-  grpo["overlong_filtering"].Read(config.overlong_filtering);
-  job.advantages = ReadAdvantages(grpo);
-}
-
-std::optional<EarlyStop> ReadEarlyStop(const Setting& grpo, const ValidationConfig& validation) {
-  const Setting metric = grpo["stop_at_validation_metric"];
-  const Setting threshold = grpo["stop_at_validation_threshold"];
-  std::optional<std::string> name;
-  metric.Read(name);
-  if (!name) return std::nullopt;
-
-  metric.ReadIndex({"accuracy", "avg_length", "pass_k"}, 0);
-  if (!validation.Wanted()) metric.Reject("the job never validates; set grpo.val_period too");
-  if (*name == "pass_k" && validation.generations_per_prompt == 1) {
-    metric.Reject("that metric needs grpo.val_num_generations_per_prompt above 1");
-  }
-  EarlyStop stop{.metric = *name};
-  threshold.Require("grpo.stop_at_validation_metric needs it");
-  threshold.Read(stop.threshold, kAnyNumber);
-  return stop;
-}
-
-ValidationConfig ReadValidation(const Setting& grpo, const DataConfig& data) {
-  constexpr int64_t kPeriodWithData = 10;
-  const bool has_data = !data.validation.empty() || std::ranges::any_of(data.train, [](const DatasetConfig& entry) {
-    return entry.split_validation_size > 0;
-  });
-  ValidationConfig config;
-  config.period = has_data ? kPeriodWithData : 0;
-  grpo["val_period"].Read(config.period, {.least = -1});
-  config.period = std::max<int64_t>(config.period, 0);
-  grpo["val_start_at"].Read(config.start_at, {.least = -1});
-  grpo["val_at_start"].Read(config.at_start);
-  grpo["val_at_end"].Read(config.at_end);
-  if (config.Wanted() && !has_data) {
-    const char* flag = config.at_start ? "val_at_start" : "val_at_end";
-    grpo[config.period > 0 ? "val_period" : flag].Reject(
-        "there is no validation data. Set data.validation or data.train.split_validation_size, or add: "
-        "grpo.val_period=0 grpo.val_at_start=false grpo.val_at_end=false");
-  }
-  if (config.Wanted()) {
-    grpo["max_val_samples"].Read(config.max_samples, kOneOrMore);
-    grpo["val_batch_size"].Read(config.batch_size, kCount);
-    grpo["val_num_generations_per_prompt"].Read(config.generations_per_prompt, kCount);
-  }
-  config.stop_at = ReadEarlyStop(grpo, config);
-  return config;
-}
-
-PolicyLossSettings ReadLoss(const Setting& root, const JobConfig& job) {
-  const Setting loss = root["loss_fn"];
-  PolicyLossSettings settings;
-  loss["reference_policy_kl_penalty"].Read(settings.kl_penalty, kZeroOrMore);
-  loss["reference_policy_kl_type"].ReadChoice(
-      settings.kl_estimator, {{"k1", KlEstimator::kK1}, {"k2", KlEstimator::kK2}, {"k3", KlEstimator::kK3}});
-  loss["kl_input_clamp_value"].Read(settings.kl_input_clamp, kAboveZero);
-  loss["kl_output_clamp_value"].Read(settings.kl_output_clamp, kAboveZero);
-  loss["ratio_clip_min"].Read(settings.ratio_clip_min, kZeroOrMore);
-  loss["ratio_clip_max"].Read(settings.ratio_clip_max, kZeroOrMore);
-  loss["ratio_clip_c"].Read(settings.ratio_clip_c, Range{.least = 1 + 1e-15, .most = kHuge, .words = " above 1"});
-  loss["token_level_loss"].Read(settings.token_level_loss);
-  loss["use_importance_sampling_correction"].Read(settings.use_importance_sampling_correction);
-  loss["use_on_policy_kl_approximation"].Read(settings.use_on_policy_kl_approximation);
-
-  loss["force_on_policy_ratio"].Read(settings.force_on_policy_ratio);
-  if (settings.force_on_policy_ratio && job.policy.train_global_batch_size != job.rollout.SamplesPerStep()) {
-    loss["force_on_policy_ratio"].Reject(absl::StrCat(
-        "that needs one optimizer step a rollout: policy.train_global_batch_size=", job.rollout.SamplesPerStep()));
-  }
-  const Setting skip = root["grpo.skip_reference_policy_logprobs_calculation"];
-  bool skips_reference = false;
-  if (skip.HasValue()) skip.Read(skips_reference);
-  if (skips_reference && settings.kl_penalty != 0) skip.Reject("that needs loss_fn.reference_policy_kl_penalty=0");
-  return settings;
-}
-
 LoggerConfig ReadLogger(const Setting& logger) {
   LoggerConfig config;
   config.log_dir = logger["log_dir"].ReadOutputFolder("logs");
   logger["num_val_samples_to_print"].Read(config.num_val_samples_to_print, {.least = 0});
+  logger["tensorboard_enabled"].Read(config.tensorboard_enabled);
   logger["max_sample_log_mib"].Read(config.max_sample_log_mib,
                                     {.least = 0, .most = 1e9, .words = " from 0 to a billion"});
   return config;
@@ -180,30 +55,45 @@ ClusterConfig ReadCluster(const Setting& cluster) {
   return config;
 }
 
-JobConfig ReadSections(const Setting& root) {
-  JobConfig job;
-  if (root["bench"].HasValue()) {
-    job.bench = ReadBench(root["bench"]);
-  } else if (!root["grpo"].IsSet()) {
-    throw InputError("the config has no section that picks an algorithm; add one, such as grpo: {max_num_steps: 100}");
-  }
-  ReadGrpo(root, job);
+void ReadTraining(const Setting& root, JobConfig& job) {
+  ReadLoop(root, job);
+  if (job.Generates()) ReadRolloutSizes(root, job);
   ReadPolicy(root["policy"], job);
-  job.policy.training.loss = ReadLoss(root, job);
-  job.data = ReadData(root["data"], job);
-  job.loop.validation = ReadValidation(root["grpo"], job.data);
-  job.logger = ReadLogger(root["logger"]);
-  job.cluster = ReadCluster(root["cluster"]);
+  ReadData(root["data"], job);
+  if (job.Generates() && !job.bench) job.env = ReadEnvironment(root, job);
+  ReadObjective(root, job);
+  ReadValidation(root[AlgorithmName(job.algorithm)], job);
   if (job.bench) {
     job.checkpointing.enabled = false;
   } else {
-    job.checkpointing.checkpoint_dir = root["checkpointing.checkpoint_dir"].ReadOutputFolder("results/grpo");
-    root["checkpointing.enabled"].Read(job.checkpointing.enabled);
-    root["env.math.math_verify_impl"].ReadChoice(
-        job.env.math_verifier,
-        {{"hf_math_verify", MathVerifier::kHfMathVerify}, {"last_number", MathVerifier::kLastNumber}});
+    ReadCheckpointing(root["checkpointing"], job);
   }
-  return job;
+}
+
+void ReadSections(const Setting& root, JobConfig& job) {
+  if (root["bench"].HasValue()) job.bench = ReadBench(root["bench"]);
+  if (job.Trains()) {
+    ReadTraining(root, job);
+  } else {
+    ReadEvaluatedModel(root, job);
+    ReadEvaluation(root, job);
+    ReadData(root["data"], job);
+    job.env = ReadEnvironment(root, job);
+  }
+  job.logger = ReadLogger(root["logger"]);
+  job.cluster = ReadCluster(root["cluster"]);
+}
+
+int64_t MostConcurrentSamples(const JobConfig& job) {
+  const ValidationConfig& validation = job.loop.validation;
+  const int64_t validation_rows =
+      validation.Wanted() ? std::min(validation.batch_size, validation.max_samples.value_or(validation.batch_size)) : 0;
+  if (!job.Generates()) return std::max(job.RowsPerStep(), validation_rows) * (job.UsesPairs() ? 2 : 1);
+
+  const RolloutConfig& rollout = job.rollout;
+  const int64_t drawn = rollout.dynamic_sampling ? rollout.dynamic_sampling->prompts_per_batch : 0;
+  return std::max({rollout.SamplesPerStep(), drawn * rollout.num_generations_per_prompt,
+                   validation_rows * validation.generations_per_prompt});
 }
 
 void EscapeAll(Json& tree) {
@@ -215,21 +105,20 @@ void EscapeAll(Json& tree) {
 }  // namespace
 }  // namespace config
 
-const char* AlgorithmName(Algorithm algorithm) {
-  return config::AlgorithmSections()[static_cast<size_t>(algorithm)].c_str();
-}
-
 bool JobConfig::NeedsReference() const {
   const auto* loss = std::get_if<PolicyLossSettings>(&policy.training.loss);
-  return algorithm == Algorithm::kDpo || (Trains() && loss != nullptr && (loss->kl_penalty != 0 || advantages.reward_kl));
+  const bool kl_in_loss = Trains() && loss != nullptr && loss->kl_penalty != 0;
+  return algorithm == Algorithm::kDpo || kl_in_loss || advantages.reward_kl.has_value();
 }
 
 JobConfig ReadJobConfig(const config::Recipe& recipe) {
   const config::Setting root(recipe);
-  const std::vector<config::KeyPath> idle = config::IdleSections(root["policy"]);
-  config::CheckKeys(recipe, idle);
-  JobConfig job = config::ReadSections(root);
-  job.keys_without_effect = config::KeysWithoutEffect(recipe, idle, root.KeysRead());
+  JobConfig job = config::DefaultJob(config::ChooseAlgorithm(root));
+  const config::KeyScope scope{.rules = config::KeyRules(job), .idle = config::IdleSections(root, job)};
+  config::CheckKeys(recipe, scope,
+                    root["bench"].HasValue() ? std::vector<std::string>() : UnavailableData(root["data"], job));
+  config::ReadSections(root, job);
+  job.keys_without_effect = config::KeysWithoutEffect(recipe, scope, root.KeysRead());
 
   Json resolved = root.Completed();
   config::EscapeAll(resolved);
@@ -247,18 +136,18 @@ JobConfig ParseJobConfig(std::string_view text, const std::vector<std::string>& 
 }
 
 EngineSettings MakeEngineSettings(const JobConfig& config) {
-  const ValidationConfig& validation = config.loop.validation;
-  const int64_t validation_prompts =
-      validation.Wanted() ? std::min(validation.batch_size, validation.max_samples.value_or(validation.batch_size)) : 0;
   return {
       .device = config.cluster.device,
       .precision = config.policy.precision,
       .max_sequence_length = config.policy.max_total_sequence_length,
-      .max_concurrent_samples =
-          std::max(config.rollout.SamplesPerStep(), validation_prompts * validation.generations_per_prompt),
+      .max_concurrent_samples = config::MostConcurrentSamples(config),
+      .generates = config.Generates(),
       .with_reference = config.NeedsReference(),
       .sampling = config.policy.generation.sampling,
-      .policy = config.policy.training,
+      .teacher_temperature = config.teacher ? std::optional(config.teacher->temperature) : std::nullopt,
+      .seed = config.loop.seed,
+      .policy = config.Trains() ? std::optional(config.policy.training) : std::nullopt,
+      .value = config.value ? std::optional(config.value->training) : std::nullopt,
       .memory_limit_gib = config.cluster.memory_limit_gib,
       .micro_batch_tokens = config.policy.micro_batch_tokens,
       .kv_cache_tokens = config.policy.generation.kv_cache_tokens,

@@ -9,7 +9,6 @@
 #include <tuple>
 
 #include "base/error.h"
-#include "spec/config/key_table.h"
 #include "spec/config/recipe.h"
 #include "spec/config/scalars.h"
 #include "spec/config/yaml.h"
@@ -35,20 +34,18 @@ struct KnownKey {
   bool HoldsObeyedKey() const { return Is(KeyClass::kObeyed) || std::ranges::any_of(below, &KnownKey::HoldsObeyedKey); }
 };
 
-const KnownKey& KnownKeys() {
-  static const KnownKey known = [] {
-    KnownKey root;
-    for (const KeyRule& rule : KeyRules()) {
-      KnownKey* node = &root;
-      for (const std::string& name : SplitKey(rule.key)) {
-        if (node->Find(name) == nullptr) node->below.push_back({.key = Below(node->key, name)});
-        node = &node->below[node->Find(name) - node->below.data()];
-      }
-      node->rule = &rule;
+// It points into `rules`.
+KnownKey AsTree(const std::vector<KeyRule>& rules) {
+  KnownKey root;
+  for (const KeyRule& rule : rules) {
+    KnownKey* node = &root;
+    for (const std::string& name : SplitKey(rule.key)) {
+      if (node->Find(name) == nullptr) node->below.push_back({.key = Below(node->key, name)});
+      node = &node->below[node->Find(name) - node->below.data()];
     }
-    return root;
-  }();
-  return known;
+    node->rule = &rule;
+  }
+  return root;
 }
 
 // Levenshtein's, with letter case ignored.
@@ -73,12 +70,12 @@ bool IsSlipFor(const std::string& name, const KnownKey& known) {
 }
 
 // A misspelling of a key in the same section, or the right name in the wrong section.
-std::string NearestKey(const KnownKey& section, const std::string& name) {
+std::string NearestKey(const KnownKey& root, const KnownKey& section, const std::string& name) {
   constexpr size_t kLongestName = 100;
   constexpr size_t kCostOfMoving = 3;
   const KnownKey* nearest = nullptr;
   std::tuple<size_t, bool, bool> best;
-  std::vector<const KnownKey*> candidates{&KnownKeys()};
+  std::vector<const KnownKey*> candidates{&root};
   for (size_t i = 0; i < candidates.size(); ++i) {
     const KnownKey& parent = *candidates[i];
     for (const KnownKey& known : parent.below) {
@@ -98,19 +95,21 @@ bool IsAmong(const KeyPath& key, const std::vector<KeyPath>& keys) {
 
 class KeyChecker {
  public:
-  KeyChecker(const Recipe& recipe, const std::vector<KeyPath>& idle) : recipe_(recipe), idle_(idle) {}
+  KeyChecker(const Recipe& recipe, const KeyScope& scope)
+      : recipe_(recipe), idle_(scope.idle), known_(AsTree(scope.rules)) {}
 
-  void Run() {
-    Visit(recipe_.values(), {}, KnownKeys(), /*idle=*/false);
-    // Nothing else in a recipe matters if its algorithm is missing.
-    std::vector<std::string> problems = missing_algorithms_.empty() ? refusals_ : missing_algorithms_;
+  void Run(std::vector<std::string> problems) {
+    Visit(recipe_.values(), {}, known_, /*idle=*/false);
+    const bool curable = problems.empty() && unknown_.empty();
+    problems.insert(problems.end(), refusals_.begin(), refusals_.end());
     problems.insert(problems.end(), unknown_.begin(), unknown_.end());
     if (problems.empty()) return;
     std::string message = problems.size() == 1 ? problems[0]
                                                : absl::StrCat("the config has ", problems.size(), " problems:\n  ",
                                                               absl::StrJoin(problems, "\n  "));
-    if (missing_algorithms_.empty() && !cures_.empty()) {
-      absl::StrAppend(&message, "\nTo run it anyway, add: ", absl::StrJoin(cures_, " "));
+    if (!cures_.empty()) {
+      absl::StrAppend(&message, curable ? "\nTo run it anyway" : "\nTo turn off what can be",
+                      ", add: ", absl::StrJoin(cures_, " "));
     }
     throw InputError(message);
   }
@@ -147,7 +146,7 @@ class KeyChecker {
     }
     unknown_.push_back(absl::StrCat(recipe_.NameKey(key), " is an unknown key; ",
                                     dotted ? "in a file, nest the parts of a key instead of joining them with dots"
-                                           : "the nearest is " + NearestKey(section, name)));
+                                           : "the nearest is " + NearestKey(known_, section, name)));
   }
 
   void CheckAllowed(const Json& value, const KeyPath& key, const KeyRule& rule) {
@@ -156,10 +155,6 @@ class KeyChecker {
     const Json typed = value.is_string() ? ArgumentScalar(value.get<std::string>()) : value;
     if (std::find(allowed.begin(), allowed.end(), typed) != allowed.end()) return;
 
-    if (key.size() == 1 && std::ranges::count(AlgorithmSections(), key[0]) > 0) {
-      missing_algorithms_.push_back(absl::StrCat(recipe_.NameKey(key), ": ", rule.reason, "; Reins runs grpo"));
-      return;
-    }
     refusals_.push_back(absl::StrCat(recipe_.NameKey(key), " is ", Show(value), "; ", rule.reason));
     // An empty map would merge, and change nothing.
     const Json cure = allowed[0].is_object() ? Json() : allowed[0];
@@ -168,7 +163,7 @@ class KeyChecker {
 
   const Recipe& recipe_;
   const std::vector<KeyPath>& idle_;
-  std::vector<std::string> missing_algorithms_;
+  KnownKey known_;
   std::vector<std::string> refusals_;
   std::vector<std::string> cures_;
   std::vector<std::string> unknown_;
@@ -216,12 +211,14 @@ class EffectFinder {
 
 }  // namespace
 
-void CheckKeys(const Recipe& recipe, const std::vector<KeyPath>& idle) { KeyChecker(recipe, idle).Run(); }
+void CheckKeys(const Recipe& recipe, const KeyScope& scope, std::vector<std::string> other_problems) {
+  KeyChecker(recipe, scope).Run(std::move(other_problems));
+}
 
-std::vector<std::string> KeysWithoutEffect(const Recipe& recipe, const std::vector<KeyPath>& idle,
-                                           const std::set<KeyPath>& read) {
-  EffectFinder finder(idle, read);
-  finder.Visit(recipe.values(), {}, &KnownKeys());
+std::vector<std::string> KeysWithoutEffect(const Recipe& recipe, const KeyScope& scope, const std::set<KeyPath>& read) {
+  const KnownKey known = AsTree(scope.rules);
+  EffectFinder finder(scope.idle, read);
+  finder.Visit(recipe.values(), {}, &known);
   return finder.listed();
 }
 

@@ -1,23 +1,28 @@
 #pragma once
 
-// Holds a recipe's keys against the table of known ones.
+// Holds a recipe's keys against the key table.
 
 #include <set>
 #include <string>
 #include <vector>
 
+#include "spec/config/key_table.h"
 #include "spec/config/tree.h"
 
 namespace reins::config {
 
 class Recipe;
 
-// Throws one InputError that lists the unknown keys, each with the nearest known one, and the refused values, with the
-// overrides that would do. Nothing is refused in `idle`: the sections of backends that the recipe has not chosen.
-void CheckKeys(const Recipe& recipe, const std::vector<KeyPath>& idle);
+struct KeyScope {
+  std::vector<KeyRule> rules;
+  std::vector<KeyPath> idle;  // Sections that the job does not use. Nothing in them is refused.
+};
 
-// Of a recipe that passed CheckKeys, and given the keys that were read from it.
-std::vector<std::string> KeysWithoutEffect(const Recipe& recipe, const std::vector<KeyPath>& idle,
-                                           const std::set<KeyPath>& read);
+// Throws one InputError that names `other_problems`, every unknown key with the nearest known one, and every refused
+// key with the override that turns it off.
+void CheckKeys(const Recipe& recipe, const KeyScope& scope, std::vector<std::string> other_problems);
+
+// Keys that only tune a backend, idle sections, and obeyed keys that are not in `read`. Call it after CheckKeys.
+std::vector<std::string> KeysWithoutEffect(const Recipe& recipe, const KeyScope& scope, const std::set<KeyPath>& read);
 
 }  // namespace reins::config

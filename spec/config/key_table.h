@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "spec/config/job_config.h"
+
 namespace reins::config {
 
 enum class KeyClass : uint8_t {
@@ -22,16 +24,14 @@ struct KeyRule {
   const char* reason = "";   // kRefused.
 };
 
-const std::vector<KeyRule>& KeyRules();
+// The keys of a recipe for the algorithm of `job`, which is all that is read of it.
+std::vector<KeyRule> KeyRules(const JobConfig& job);
 
 // A section that may be a list of such sections.
 bool TakesList(const std::string& section);
 
 // A backend's section, in which a key that no rule names has no effect, unless it looks like a slip for one that does.
 bool TakesAnyKey(const std::string& section);
-
-// The top-level sections that pick an algorithm.
-const std::vector<std::string>& AlgorithmSections();
 
 // A value of policy.generation.backend, the section under policy.generation that it reads, and two keys of that.
 struct GenerationBackend {

@@ -24,6 +24,8 @@ constexpr auto kOptionalFields = std::to_array<std::string_view>({
     "max_window_layers",
     "mlp_bias",
     "num_key_value_heads",
+    "num_labels",
+    "original_max_position_embeddings",
     "pad_token_id",
     "partial_rotary_factor",
     "rms_norm_eps",
@@ -58,7 +60,8 @@ Json ApplyConfigOverrides(const Json& model_config, const ModelConfig& model) {
   const Json overrides = Json::parse(model.hf_config_overrides);
   for (const auto& item : overrides.items()) {
     if (!model_config.contains(item.key()) && std::ranges::count(kOptionalFields, item.key()) == 0) {
-      throw ConfigError("policy.hf_config_overrides." + item.key(), "the model's config.json has no such field");
+      const char* section = model.key == "generation" ? ".vllm_kwargs.hf_overrides." : ".hf_config_overrides.";
+      throw ConfigError(model.key + section + item.key(), "the model's config.json has no such field");
     }
   }
   Json config = model_config;

@@ -8,9 +8,7 @@
 namespace reins::config {
 namespace {
 
-constexpr Range kBeta{.least = 0, .most = 1 - 1e-15, .words = " that is 0 or more, and below 1"};
 constexpr WholeRange kTicks{.least = 0};
-constexpr WholeRange kSomeTicks{.least = 1};
 
 using TorchCurve = decltype(TorchSchedule::Phase::curve);
 
@@ -25,7 +23,7 @@ TorchCurve ReadLinear(const Setting& kwargs) {
   LinearLr curve;
   kwargs["start_factor"].Read(curve.start_factor, kZeroToOne);
   kwargs["end_factor"].Read(curve.end_factor, kZeroToOne);
-  kwargs["total_iters"].Read(curve.total_iters, kSomeTicks);
+  kwargs["total_iters"].Read(curve.total_iters, kOneOrMore);
   return curve;
 }
 
@@ -33,7 +31,7 @@ TorchCurve ReadConstant(const Setting& kwargs) {
   RejectOtherNames(kwargs, {"factor", "total_iters"});
   ConstantLr curve;
   kwargs["factor"].Read(curve.factor, kZeroToOne);
-  kwargs["total_iters"].Read(curve.total_iters, kSomeTicks);
+  kwargs["total_iters"].Read(curve.total_iters, kOneOrMore);
   return curve;
 }
 
@@ -41,7 +39,7 @@ TorchCurve ReadCosine(const Setting& kwargs) {
   RejectOtherNames(kwargs, {"T_max", "eta_min"});
   CosineAnnealingLr curve;
   kwargs["T_max"].Require("give the number of steps over which the rate falls");
-  kwargs["T_max"].Read(curve.t_max, kSomeTicks);
+  kwargs["T_max"].Read(curve.t_max, kOneOrMore);
   kwargs["eta_min"].Read(curve.eta_min, kZeroOrMore);
   return curve;
 }
@@ -74,28 +72,28 @@ TorchSchedule ReadTorchSchedule(const Setting& scheduler) {
   return schedule;
 }
 
-void ReadTorch(const Setting& policy, PolicyConfig& config) {
-  const Setting kwargs = policy["optimizer.kwargs"];
+void ReadTorch(const Setting& model, TrainedModelConfig& config) {
+  const Setting kwargs = model["optimizer.kwargs"];
   kwargs["lr"].Read(config.schedule.base.learning_rate, kZeroOrMore);
   kwargs["weight_decay"].Read(config.schedule.base.weight_decay, kZeroOrMore);
   if (kwargs["betas"].IsSet()) {
     const std::vector<Setting> betas = kwargs["betas"].Items();
     if (betas.size() != 2) kwargs["betas"].Reject("use two numbers, such as [0.9, 0.999]");
-    betas[0].Read(config.training.optimizer.beta1, kBeta);
-    betas[1].Read(config.training.optimizer.beta2, kBeta);
+    betas[0].Read(config.training.optimizer.beta1, kBelowOne);
+    betas[1].Read(config.training.optimizer.beta2, kBelowOne);
   } else {
     kwargs["betas"].RecordDefault({config.training.optimizer.beta1, config.training.optimizer.beta2});
   }
   kwargs["eps"].Read(config.training.optimizer.epsilon, kAboveZero);
-  config.schedule.shape = ReadTorchSchedule(policy["scheduler"]);
+  config.schedule.shape = ReadTorchSchedule(model["scheduler"]);
 }
 
-void ReadMegatron(const Setting& megatron, PolicyConfig& config) {
+void ReadMegatron(const Setting& megatron, TrainedModelConfig& config) {
   const Setting optimizer = megatron["optimizer"];
   const Setting scheduler = megatron["scheduler"];
   const Choices<Curve> curves{{"constant", Curve::kConstant}, {"linear", Curve::kLinear}, {"cosine", Curve::kCosine}};
-  optimizer["adam_beta1"].Read(config.training.optimizer.beta1, kBeta);
-  optimizer["adam_beta2"].Read(config.training.optimizer.beta2, kBeta);
+  optimizer["adam_beta1"].Read(config.training.optimizer.beta1, kBelowOne);
+  optimizer["adam_beta2"].Read(config.training.optimizer.beta2, kBelowOne);
   optimizer["adam_eps"].Read(config.training.optimizer.epsilon, kAboveZero);
   config.training.optimizer.decay_vectors = false;
 
@@ -125,20 +123,20 @@ void ReadMegatron(const Setting& megatron, PolicyConfig& config) {
 
 }  // namespace
 
-void ReadOptimizer(const Setting& policy, PolicyConfig& config) {
-  const bool megatron = UsesMegatron(policy);
-  const Setting clip_grad = policy["megatron_cfg.optimizer.clip_grad"];
+void ReadOptimizer(const Setting& model, TrainedModelConfig& config) {
+  const bool megatron = UsesMegatron(model);
+  const Setting clip_grad = model["megatron_cfg.optimizer.clip_grad"];
   std::optional<double>& max_grad_norm = config.training.optimizer.max_grad_norm;
   if (megatron && clip_grad.IsSet()) {
     clip_grad.Read(max_grad_norm, kZeroOrMore);
     if (max_grad_norm == 0.0) max_grad_norm.reset();
   } else {
-    policy["max_grad_norm"].Read(max_grad_norm, Range{.least = kTiny, .most = kHuge, .words = " above 0, or null"});
+    model["max_grad_norm"].Read(max_grad_norm, Range{.least = kTiny, .most = kHuge, .words = " above 0, or null"});
   }
   if (megatron) {
-    ReadMegatron(policy["megatron_cfg"], config);
+    ReadMegatron(model["megatron_cfg"], config);
   } else {
-    ReadTorch(policy, config);
+    ReadTorch(model, config);
   }
 }
 

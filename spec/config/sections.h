@@ -1,7 +1,9 @@
 #pragma once
 
-// The readers of a recipe's larger sections. Each starts from the defaults in its struct.
+// The readers of a recipe's sections, in the order in which they run: each may use what those before it have read. A
+// field's value beforehand, from DefaultJob, is its key's default.
 
+#include <string>
 #include <vector>
 
 #include "spec/config/job_config.h"
@@ -9,18 +11,45 @@
 
 namespace reins::config {
 
-// The sections of `policy` that belong to a training or generation backend that the recipe has not chosen.
-std::vector<KeyPath> IdleSections(const Setting& policy);
+// algorithms.cpp
+Algorithm ChooseAlgorithm(const Setting& root);
+JobConfig DefaultJob(Algorithm algorithm);
 
-bool UsesMegatron(const Setting& policy);
+// Sections that belong to a model, or to a training or generation backend, that the job does not use.
+std::vector<KeyPath> IdleSections(const Setting& root, const JobConfig& job);
 
-// Fills job.policy. Needs job.grpo's sizes and job.bench.
+// A complaint for each data set that NeMo RL knows by name and Reins cannot open.
+std::vector<std::string> UnavailableData(const Setting& data, const JobConfig& job);
+
+// loop_section.cpp
+void ReadLoop(const Setting& root, JobConfig& job);
+void ReadRolloutSizes(const Setting& root, JobConfig& job);
+
+// policy_section.cpp. An evaluation has the second in place of the first.
 void ReadPolicy(const Setting& policy, JobConfig& job);
+void ReadEvaluatedModel(const Setting& root, JobConfig& job);
 
-// Fills config.optimizer and config.schedule.
-void ReadOptimizer(const Setting& policy, PolicyConfig& config);
+// data_section.cpp
+void ReadData(const Setting& data, JobConfig& job);
+EnvConfig ReadEnvironment(const Setting& root, const JobConfig& job);
 
-// Needs job.grpo.seed and job.policy.
-DataConfig ReadData(const Setting& data, const JobConfig& job);
+// loss_section.cpp: the algorithm's loss, with its rewards, advantages and other models.
+void ReadObjective(const Setting& root, JobConfig& job);
+
+// loop_section.cpp. `own` is the algorithm's section.
+void ReadValidation(const Setting& own, JobConfig& job);
+void ReadEvaluation(const Setting& root, JobConfig& job);
+
+// checkpointing_section.cpp
+void ReadCheckpointing(const Setting& checkpointing, JobConfig& job);
+
+// Parts of the above.
+bool UsesMegatron(const Setting& model);
+void ReadOptimizer(const Setting& model, TrainedModelConfig& config);
+std::optional<LoraSettings> ReadLora(const Setting& model);
+TrainedModelConfig ReadValueModel(const Setting& value, const JobConfig& job);
+TeacherConfig ReadTeacher(const Setting& teacher, const PolicyConfig& student);
+void ReadRewards(const Setting& own, JobConfig& job);
+void ReadAdvantages(const Setting& own, JobConfig& job);
 
 }  // namespace reins::config

@@ -46,6 +46,12 @@ Setting Setting::operator[](const std::string& dotted) const {
   return below;
 }
 
+Setting Setting::Member(std::string name) const {
+  Setting below = *this;
+  below.key_.push_back(std::move(name));
+  return below;
+}
+
 const Json* Setting::Written() const { return Find(record_->recipe.values(), key_); }
 
 bool Setting::IsSet() const { return Written() != nullptr; }
@@ -110,6 +116,12 @@ void Setting::ReadNull() const { Take(nullptr); }
 
 void Setting::RecordDefault(const std::vector<double>& value) const { Take(value); }
 
+bool Setting::IsOn() const {
+  bool on = false;
+  if (HasValue()) Read(on);
+  return on;
+}
+
 void Setting::Read(bool& value) const {
   Json taken = Take(value);
   if (taken.is_string()) taken = ArgumentScalar(taken.get<std::string>());
@@ -143,10 +155,14 @@ size_t Setting::ReadIndex(const std::vector<std::string>& names, size_t absent) 
   return found - names.begin();
 }
 
-std::string Setting::ReadJsonObject() const {
-  const Json taken = Take(Json::object());
+std::string Setting::ReadJsonObject(const std::string& absent) const {
+  const Json taken = Take(Json::parse(absent));
   if (!taken.is_object() && !taken.is_null()) Reject("use a map");
   return taken.is_null() ? "{}" : taken.dump();
+}
+
+std::optional<std::string> Setting::PeekText() const {
+  return IsSet() && Written()->is_string() ? std::optional(Written()->get<std::string>()) : std::nullopt;
 }
 
 std::optional<fs::path> Setting::ReadInputPath(PathKind kind) const {
@@ -174,10 +190,11 @@ fs::path Setting::ReadOutputFolder(std::string absent) const {
   return folder;
 }
 
-void Setting::Reject(const std::string& advice) const {
-  throw InputError(
-      absl::StrCat(record_->recipe.NameKey(key_), " is ", IsSet() ? Show(*Written()) : "not set", "; ", advice));
+std::string Setting::Complaint(const std::string& advice) const {
+  return absl::StrCat(record_->recipe.NameKey(key_), " is ", IsSet() ? Show(*Written()) : "not set", "; ", advice);
 }
+
+void Setting::Reject(const std::string& advice) const { throw InputError(Complaint(advice)); }
 
 void Setting::Require(const std::string& advice) const {
   if (!HasValue()) Reject(advice);

@@ -37,10 +37,13 @@ inline constexpr Range kAnyNumber{.least = -kHuge, .most = kHuge, .words = ""};
 inline constexpr Range kAboveZero{.least = kTiny, .most = kHuge, .words = " above 0"};
 inline constexpr Range kZeroOrMore{.least = 0, .most = kHuge, .words = " that is 0 or more"};
 inline constexpr Range kZeroToOne{.least = 0, .most = 1, .words = " from 0 to 1"};
+inline constexpr Range kBelowOne{.least = 0, .most = 1 - 1e-15, .words = " that is 0 or more, and below 1"};
 inline constexpr Range kAboveZeroToOne{.least = kTiny, .most = 1, .words = " above 0 and at most 1"};
 
 // Counts of samples and tokens. The product of two fits 64 bits with room to spare.
 inline constexpr WholeRange kCount{.least = 1, .most = int64_t{1} << 24};
+
+inline constexpr WholeRange kOneOrMore{.least = 1};
 
 template <typename T>
 using Choices = std::vector<std::pair<const char*, T>>;
@@ -57,6 +60,8 @@ class Setting {
 
   Setting operator[](const std::string& dotted) const;
 
+  Setting Member(std::string name) const;  // For a name of the user's, which may hold dots.
+
   std::string Key() const { return JoinKey(key_); }
   bool IsSet() const;  // Even to null.
   bool HasValue() const;
@@ -66,6 +71,7 @@ class Setting {
   // A list's items. Any other value is the only item, and null has none.
   std::vector<Setting> Items() const;
 
+  bool IsOn() const;  // Reads a switch that is off where it is absent or null, and records no default.
   void Read(bool& value) const;
   void Read(int64_t& value, WholeRange range) const;
   void Read(double& value, Range range) const;
@@ -96,14 +102,18 @@ class Setting {
   // The index of the value in `names`.
   size_t ReadIndex(const std::vector<std::string>& names, size_t absent) const;
 
-  // A map with any keys, as JSON text. Absent and null give an empty one.
-  std::string ReadJsonObject() const;
+  // A map with any keys, as JSON text. Null gives an empty one.
+  std::string ReadJsonObject(const std::string& absent = "{}") const;
+
+  // The text of a key that is set to text, without counting as a read.
+  std::optional<std::string> PeekText() const;
 
   // Looks from the working directory, then from the file that names it. What is found in neither stays as written.
   std::optional<std::filesystem::path> ReadInputPath(PathKind kind) const;
   std::filesystem::path ReadOutputFolder(std::string absent) const;
 
-  // Throws "KEY (in FILE) is VALUE; ADVICE".
+  // "KEY (in FILE) is VALUE; ADVICE", which Reject throws.
+  std::string Complaint(const std::string& advice) const;
   [[noreturn]] void Reject(const std::string& advice) const;
   void Require(const std::string& advice) const;
 

@@ -36,8 +36,8 @@ Json Shape(const ModelShape& shape) {
 
 Json LearningRates(const JobConfig& job) {
   Json rates = Json::array();
-  for (int64_t tick = 0; tick < job.grpo.max_num_steps; ++tick) {
-    rates.push_back(RatesAt(job.policy.schedule, tick, job.grpo.max_num_steps).learning_rate);
+  for (int64_t tick = 0; tick < job.loop.max_num_steps; ++tick) {
+    rates.push_back(RatesAt(job.policy.schedule, tick, job.loop.max_num_steps).learning_rate);
   }
   return rates;
 }

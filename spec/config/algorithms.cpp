@@ -1,0 +1,101 @@
+// The algorithms' names and defaults. The defaults are those of NeMo RL's example recipes, and the structs of
+// job_config.h start as GRPO's.
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <array>
+
+#include "base/error.h"
+#include "spec/config/sections.h"
+
+namespace reins {
+namespace {
+
+constexpr std::array kNames{"grpo", "ppo", "sft", "dpo", "rm", "distillation", "eval"};
+
+void UseSupervisedDefaults(JobConfig& job) {
+  job.policy.max_total_sequence_length = 1024;
+  job.policy.schedule.base.weight_decay = 0.1;
+  job.policy.training.optimizer.beta2 = 0.98;
+  job.policy.training.optimizer.epsilon = 1e-5;
+  job.policy.train_global_batch_size = job.UsesPairs() ? 128 : 32;
+}
+
+}  // namespace
+
+const char* AlgorithmName(Algorithm algorithm) { return kNames.at(static_cast<size_t>(algorithm)); }
+
+namespace config {
+
+Algorithm ChooseAlgorithm(const Setting& root) {
+  std::optional<size_t> filled;
+  std::optional<size_t> empty;
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    if (!root[kNames[i]].HasValue()) {
+      if (root[kNames[i]].IsSet()) empty = i;
+    } else if (filled) {
+      throw InputError(absl::StrCat("the config has both ", kNames[*filled], " and ", kNames[i],
+                                    ", and a job has one algorithm; remove one, or set it to null"));
+    } else {
+      filled = i;
+    }
+  }
+  if (filled || empty) return static_cast<Algorithm>(filled ? *filled : *empty);
+  if (root["bench"].HasValue()) return Algorithm::kGrpo;
+  throw InputError(absl::StrCat("the config has no section that picks an algorithm: ", absl::StrJoin(kNames, ", "),
+                                ". Add one, such as grpo: {max_num_steps: 100}"));
+}
+
+JobConfig DefaultJob(Algorithm algorithm) {
+  JobConfig job{.algorithm = algorithm};
+  LoopConfig& loop = job.loop;
+  PolicyConfig& policy = job.policy;
+  if (!job.Generates()) UseSupervisedDefaults(job);
+  switch (algorithm) {
+    case Algorithm::kGrpo:
+      loop.validation.period = 10;
+      break;
+    case Algorithm::kPpo:
+      loop = {.max_num_epochs = 100000, .max_num_steps = 100000, .validation = {.period = 20, .at_start = true}};
+      job.advantages.estimator = Estimator::kGae;
+      policy.max_total_sequence_length = 16384;
+      policy.schedule.base.learning_rate = 1e-6;
+      policy.training.loss = PolicyLossSettings{.ratio_clip_max = 0.28, .ratio_clip_c = 10, .kl_penalty = 0};
+      job.checkpointing.keep_top_k = 5;
+      break;
+    case Algorithm::kSft:
+      loop = {.max_num_steps = 60,
+              .validation = {.period = 10, .at_start = true, .max_samples = 8 * 32, .batch_size = 32}};
+      break;
+    case Algorithm::kDpo:
+      loop = {.max_num_steps = 150,
+              .validation = {.period = 25, .at_start = true, .max_samples = 8 * 8, .batch_size = 8}};
+      job.checkpointing.save_period = 50;
+      break;
+    case Algorithm::kRm:
+      loop = {.max_num_steps = -1, .validation = {.period = 16, .max_samples = std::nullopt, .batch_size = 32}};
+      policy.max_total_sequence_length = 8192;
+      policy.schedule.base.learning_rate = 2e-6;
+      job.checkpointing.save_period = 16;
+      break;
+    case Algorithm::kDistillation:
+      loop = {.max_num_epochs = 10,
+              .max_num_steps = 1000,
+              .validation = {.period = 20, .max_samples = 512, .batch_size = 64}};
+      job.rollout = {.num_prompts_per_step = 128, .num_generations_per_prompt = 1};
+      policy.max_total_sequence_length = 8192;
+      policy.schedule.base.learning_rate = 2e-5;
+      break;
+    case Algorithm::kEval:
+      loop = {.max_num_steps = 0, .validation = {.at_start = true, .max_samples = std::nullopt}};
+      policy.max_total_sequence_length = 2048;
+      job.data.shuffle = false;
+      job.checkpointing.enabled = false;
+      break;
+  }
+  return job;
+}
+
+}  // namespace config
+}  // namespace reins
