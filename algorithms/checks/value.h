@@ -1,0 +1,60 @@
+#pragma once
+
+// The values of the check language, and Python's rules for them. What Python would raise throws Error.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "algorithms/checks/history.h"
+
+namespace reins::checks {
+
+struct Value;
+using Values = std::vector<Value>;
+using List = std::shared_ptr<const Values>;  // Tuples and generators too.
+
+// The first alternative is None. The last two act as dicts with strings for keys, and point into the caller's History.
+struct Value : std::variant<std::monostate, bool, int64_t, double, std::string, List, const Series*, const History*> {
+  using variant::variant;
+
+  template <typename T>
+  const T* If() const {
+    return std::get_if<T>(this);
+  }
+};
+
+// Bounds the time and memory of one check.
+class Budget {
+ public:
+  void Spend(uint64_t operations);
+
+ private:
+  uint64_t spent_ = 0;
+};
+
+Value MakeList(Values items);
+
+std::string Show(const Value& value);  // Short, for people. Numbers are as Python prints them.
+bool IsTrue(const Value& value);
+std::optional<int64_t> WholeNumber(const Value& value);  // Of an int or a bool.
+double NumberOf(const Value& value);
+int64_t Length(const Value& value);
+
+// What a `for` goes through: a list's items, or a dict's keys.
+List Items(const Value& value, Budget& budget);
+// A dict's value, if it has the key.
+std::optional<Value> Find(const Value& dict, const Value& key);
+Value Index(const Value& container, const Value& key);
+Value Slice(const Value& list, const Value& start, const Value& end, Budget& budget);
+
+// `sign` is one of + - * / // % **.
+Value Calculate(std::string_view sign, const Value& left, const Value& right);
+// `sign` is one of < <= > >= == != in, or "not in".
+bool Compare(std::string_view sign, const Value& left, const Value& right, Budget& budget);
+
+}  // namespace reins::checks
