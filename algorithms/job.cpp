@@ -4,84 +4,50 @@
 
 #include <algorithm>
 
+#include "algorithms/checkpoint_policy.h"
 #include "algorithms/loop.h"
-#include "algorithms/streams.h"
+#include "algorithms/step_summary.h"
 #include "base/error.h"
-#include "data/dataset.h"
-#include "data/prompt_source.h"
-#include "environments/environment.h"
 
 namespace reins {
 namespace {
 
-// Most data passes at its first row. The others tried are spread evenly, in case the file is sorted by length.
-void RequireAPromptThatFits(const PromptSource& prompts, const char* use, int64_t limit) {
-  constexpr int64_t kMostTried = 1000;
-  const int64_t tried = std::min(prompts.size(), kMostTried);
-  size_t shortest = SIZE_MAX;
-  for (int64_t i = 0; i < tried; ++i) {
-    const Prompt prompt = prompts.At(i * prompts.size() / tried);
-    if (!prompt.overlong) return;
-    shortest = std::min(shortest, prompt.tokens.size());
+void RequireEnoughRows(const PreparedJob& job, const LoopSettings& settings) {
+  if (job.config.Trains() && job.data->TrainRows() < settings.rows_per_batch) {
+    throw ConfigError(settings.rows_per_batch_key,
+                      absl::StrCat("a step takes ", settings.rows_per_batch, " rows, but the training data has only ",
+                                   job.data->TrainRows(), "; lower it, or add rows"));
   }
-  throw ConfigError("data.max_input_seq_length",
-                    absl::StrCat("all ", tried, " ", use, " prompts", tried < prompts.size() ? " that were tried" : "",
-                                 " reach the limit of ", limit, " tokens, so all would be masked. The shortest has ",
-                                 shortest, ": raise this and policy.max_total_sequence_length above that"));
-}
-
-void ReviewTruths(const JobData& data, const Environment& environment, const ProgressSink& progress) {
-  std::vector<std::string> truths;
-  for (const Dataset* rows : {&data.train, &data.validation}) {
-    for (const auto& row : *rows) truths.push_back(row->ground_truth);
-  }
-  if (const std::optional<std::string> notice = environment.ReviewTruths(truths)) progress(*notice);
-}
-
-void OpenTextData(PreparedJob& job, const LoopSettings& settings, const ProgressSink& progress) {
-  const JobConfig& config = job.config;
-  JobData data = OpenData(config.data);
-  if (std::ssize(data.train) < settings.rows_per_step) {
-    throw ConfigError(settings.rows_per_step_key,
-                      absl::StrCat("a step takes ", settings.rows_per_step, " rows, but the training data has only ",
-                                   data.train.size(), "; lower it, or add rows"));
-  }
-  if (settings.validation.Wanted() && data.validation.empty()) {
+  if (job.config.loop.validation.Wanted() && job.data->ValidationRows() == 0) {
     throw ConfigError("data.validation", "there are no rows to validate on; name some, or raise split_validation_size");
   }
-  job.environment = MakeEnvironment(config.env);
-  ReviewTruths(data, *job.environment, progress);
+}
 
-  job.train = MakeTextPrompts(std::move(data.train), job.model, config);
-  job.validation = MakeTextPrompts(std::move(data.validation), job.model, config);
-  RequireAPromptThatFits(*job.train, "training", config.data.max_input_seq_length);
-  if (settings.validation.Wanted()) {
-    RequireAPromptThatFits(*job.validation, "validation", config.data.max_input_seq_length);
+// A training metric is looked for after the first step instead, since which there are depends on much of the config.
+void RequireTheRankingMetric(const PreparedJob& job, const LoopSettings& settings) {
+  const std::optional<CheckpointMetric>& metric = job.config.checkpointing.metric;
+  if (!job.config.checkpointing.enabled || !metric || !metric->from_validation) return;
+  if (!job.config.loop.validation.Wanted()) return;  // Recipes inherit the name when they switch validation off.
+  Metrics reported;
+  for (const std::string& set : job.data->ValidationSets()) {
+    for (const std::string& name : settings.validation_metrics) reported[ValidationName(set) + "/" + name] = 0;
   }
+  if (!reported.contains(metric->logged_name)) RefuseMetric(*metric, reported);
 }
 
 }  // namespace
 
 PreparedJob PrepareJob(const JobConfig& config, const ProgressSink& progress) {
-  const LoopSettings settings = FindAlgorithm(config.algorithm).loop_settings(config);
+  const AlgorithmEntry algorithm = FindAlgorithm(config.algorithm);
   PreparedJob job{.config = config, .model = OpenModel(config, ModelFiles::kWithoutWeights)};
-  if (config.bench) {
-    const uint64_t key = StreamKey(settings.seed, Stream::kSyntheticPrompts);
-    job.train = MakeSyntheticPrompts(*config.bench, job.model.shape.vocab, key);
-    job.validation = MakeSyntheticPrompts({.steps = 0}, job.model.shape.vocab, key);
-  } else {
-    OpenTextData(job, settings, progress);
-  }
-  // By division, since either limit may be huge.
-  const int64_t steps_per_epoch = job.train->size() / settings.rows_per_step;
-  job.steps = settings.max_epochs > settings.max_steps / steps_per_epoch ? settings.max_steps
-                                                                         : settings.max_epochs * steps_per_epoch;
+  job.data = algorithm.open_data(config, job.model, progress);
+  const LoopSettings settings = algorithm.loop_settings(config);
+  RequireEnoughRows(job, settings);
+  RequireTheRankingMetric(job, settings);
+  job.steps = std::min(config.loop.max_num_steps, DataCursor(CursorSettings(job), {}).BatchesLeft());
   return job;
 }
 
-JobResult RunJob(const PreparedJob& job, const Groups& groups, const Clock& clock, const std::atomic<bool>& stop,
-                 const ProgressSink& progress) {
-  return Loop(job, groups, clock, stop, progress).Run();
-}
+JobResult RunJob(const PreparedJob& job, const Launch& launch) { return Loop(job, launch).Run(); }
 
 }  // namespace reins

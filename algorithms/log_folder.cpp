@@ -6,7 +6,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "algorithms/sample_log.h"
 #include "base/error.h"
@@ -19,6 +21,9 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "exp_";
 constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kStatusFile = "status.json";
+
+Json Status(const char* status) { return {{"status", status}, {"version", REINS_VERSION}}; }
 
 fs::path MakeNumberedFolder(const fs::path& parent) {
   std::error_code cause;
@@ -50,19 +55,35 @@ LogFolder::LogFolder(const JobConfig& config)
       most_sample_bytes_(static_cast<size_t>(std::min(config.logger.max_sample_log_mib * 0x1p20, 0x1p62))),
       metrics_(path_ / kMetricsFile) {
   WriteFileDurably(path_ / "config.yaml", config.resolved_yaml);
-  SetStatus("running", 0);
+  WriteJson(path_ / kStatusFile, Status("running"));
+  if (config.logger.tensorboard_enabled) tensorboard_.emplace(path_ / "tensorboard");
 }
 
-void LogFolder::SetStatus(const std::string& status, int64_t steps, const std::string& error) const {
-  Json content{{"status", status}, {"version", REINS_VERSION}};
-  if (status != "running") content["steps"] = steps;
-  if (!error.empty()) content["error"] = error;
-  WriteFileDurably(path_ / "status.json", content.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+void LogFolder::SetEnded(int64_t steps, Outcome outcome) const {
+  constexpr std::array kNames{"finished", "stopped", "deadline"};
+  Json status = Status(kNames.at(static_cast<size_t>(outcome)));
+  status["steps"] = steps;
+  WriteJson(path_ / kStatusFile, status);
+}
+
+void LogFolder::SetFailed(int64_t steps, const std::string& error) const {
+  Json status = Status("failed");
+  status["steps"] = steps;
+  status["error"] = error;
+  WriteJson(path_ / kStatusFile, status);
 }
 
 void LogFolder::AddMetrics(int64_t step, const Metrics& metrics) {
+  if (tensorboard_) tensorboard_->Add(step, metrics);
+  if (std::exchange(last_step_, step) == step) {
+    metrics_.seekp(last_line_start_);  // The line only grows, so it covers what was there.
+  } else {
+    last_line_.clear();
+    last_line_start_ = metrics_.tellp();
+  }
+  last_line_.insert(metrics.begin(), metrics.end());
   Json line{{"step", step}};
-  for (const auto& [name, value] : metrics) line[name] = value;
+  for (const auto& [name, value] : last_line_) line[name] = value;
   if (!(metrics_ << line.dump() + "\n" << std::flush)) {
     throw Error(
         absl::StrCat("cannot write ", (path_ / kMetricsFile).string(), ": ", std::generic_category().message(errno)));

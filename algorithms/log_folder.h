@@ -6,8 +6,11 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "algorithms/job.h"
+#include "algorithms/tensorboard.h"
 #include "spec/config/job_config.h"
 #include "spec/training.h"
 
@@ -23,7 +26,10 @@ class LogFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
-  void SetStatus(const std::string& status, int64_t steps, const std::string& error = "") const;
+  void SetEnded(int64_t steps, Outcome outcome) const;
+  void SetFailed(int64_t steps, const std::string& error) const;
+
+  // More for the same step joins that step's line.
   void AddMetrics(int64_t step, const Metrics& metrics);
 
   // Starts writing <kind>_data_step<step>.jsonl in the background, once the last of that kind is written.
@@ -34,6 +40,10 @@ class LogFolder {
   std::filesystem::path path_;
   size_t most_sample_bytes_;
   std::ofstream metrics_;
+  int64_t last_step_ = -1;
+  Metrics last_line_;
+  std::streampos last_line_start_ = 0;
+  std::optional<TensorBoardLog> tensorboard_;
   std::map<std::string, std::future<void>> writing_;
 };
 

@@ -3,16 +3,19 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "algorithms/rollout.h"
 #include "algorithms/sample_log.h"
 #include "algorithms/step_summary.h"
-#include "base/error.h"
 #include "data/model_export.h"
+#include "spec/checkpoint.h"
 
 namespace reins {
 namespace {
+
+namespace fs = std::filesystem;
 
 void AddUnder(const std::string& prefix, const Metrics& metrics, Metrics& line) {
   for (const auto& [name, value] : metrics) line[prefix + name] = value;
@@ -20,147 +23,287 @@ void AddUnder(const std::string& prefix, const Metrics& metrics, Metrics& line) 
 
 }  // namespace
 
-Loop::Loop(const PreparedJob& job, const Groups& groups, const Clock& clock, const std::atomic<bool>& stop,
-           const ProgressSink& progress)
+DataCursor::Settings CursorSettings(const PreparedJob& job) {
+  const JobConfig& config = job.config;
+  return {.rows = job.data->TrainRows(),
+          .rows_per_batch = FindAlgorithm(config.algorithm).loop_settings(config).rows_per_batch,
+          .epochs = config.loop.max_num_epochs,
+          .shuffle = config.data.shuffle && !config.bench,
+          .seed = config.loop.seed};
+}
+
+Loop::Loop(const PreparedJob& job, const Launch& launch)
     : job_(job),
-      policy_(*groups.policy),
-      clock_(clock),
-      stop_(stop),
-      progress_(progress),
-      settings_(FindAlgorithm(job.config.algorithm).loop_settings(job.config)),
-      algorithm_(FindAlgorithm(job.config.algorithm).make(job, groups)),
-      order_(job.train->size(), settings_.rows_per_step, job.config.data.shuffle && !job.config.bench, settings_.seed),
-      log_(job.config),
-      result_{.log_folder = log_.path()} {}
+      config_(job.config),
+      launch_(launch),
+      settings_(FindAlgorithm(config_.algorithm).loop_settings(config_)),
+      cursor_(CursorSettings(job), {}) {
+  if (config_.checkpointing.enabled) {
+    identity_ = IdentityOf(job);
+    dir_.emplace(config_.checkpointing, launch.progress);
+    resumed_ = FindResumePoint(*dir_, config_, identity_, launch.progress);
+    writer_.emplace(job, *dir_, identity_, CursorSettings(job), launch.clock);
+  }
+  if (resumed_) {
+    info_ = resumed_->info;
+    saved_ = resumed_->status;
+    first_step_ = info_.total_steps + 1;
+    cursor_ = DataCursor(CursorSettings(job), info_.position);
+  }
+  if (!FinishedEarlier()) {
+    groups_ = launch.load_groups();
+    algorithm_ = FindAlgorithm(config_.algorithm).make(job, groups_);
+  }
+  result_.log_folder = log_.emplace(config_).path();
+}
 
 JobResult Loop::Run() {
-  const Seconds start = clock_.Now();
-  progress_("Logging to " + log_.path().string());
+  const Seconds start = launch_.clock.Now();
+  launch_.progress("Logging to " + log_->path().string());
   try {
-    RunSteps();
-    log_.WaitForSamples();
+    if (algorithm_) result_.outcome = RunSteps();
+    Conclude();
   } catch (const std::exception& failure) {
     try {
-      log_.SetStatus("failed", result_.steps, failure.what());
+      log_->SetFailed(info_.total_steps, failure.what());
     } catch (const Error& second_failure) {
-      progress_(second_failure.what());  // It must not hide the first.
+      launch_.progress(second_failure.what());  // It must not hide the first.
     }
     throw;
   }
-  const bool stopped = result_.outcome == Outcome::kStopped;
-  log_.SetStatus(stopped ? "stopped" : "finished", result_.steps);
-  progress_(absl::StrCat(stopped ? "Stopped" : "Finished", " at step ", result_.steps, ", after ",
-                         FormatDuration(clock_.Now() - start)));
-  if (!result_.model_folder.empty()) progress_("The trained model is in " + result_.model_folder.string());
+  result_.steps = info_.total_steps;
+  log_->SetEnded(result_.steps, result_.outcome);
+
+  if (!algorithm_) {
+    launch_.progress(absl::StrCat("This run has already finished, at step ", result_.steps, " in ",
+                                  dir_->path().string(), ". To train further, raise max_num_steps or max_num_epochs; ",
+                                  "to start afresh, choose another checkpointing.checkpoint_dir"));
+  } else {
+    launch_.progress(EndLine(result_, launch_.clock.Now() - start));
+  }
+  if (result_.outcome != Outcome::kFinished && saved_.step > 0) {
+    launch_.progress("The same command resumes from " + dir_->FolderOf(saved_.step).string());
+  }
+  if (!result_.model_folder.empty()) launch_.progress("The trained model is in " + result_.model_folder.string());
   return result_;
 }
 
-void Loop::RunSteps() {
-  if (settings_.validation.at_start && !stop_) {
-    const Metrics line = Validate(0);
-    log_.AddMetrics(0, line);
-    AnnounceValidation(0, line);
-    if (ReachesGoal(line)) return;
-  }
-  if (stop_) {
-    result_.outcome = Outcome::kStopped;
-    return;
-  }
-  for (int64_t step = 1; step <= job_.steps && RunStep(step);) ++step;
+bool Loop::FinishedEarlier() const {
+  return resumed_ &&
+         (info_.total_steps >= LastStep() || ReachedGoal() || saved_.exhausted_epochs >= config_.loop.max_num_epochs);
 }
 
-// Returns whether the run goes on.
-bool Loop::RunStep(int64_t step) {
-  Timings timings(clock_);
-  Metrics line;
-  Report report;
-  bool ends = false;
-  {
-    const auto timed = timings.Time(phase::kTotal);
-    report = algorithm_->Step(step, order_.RowsOf(step), timings);
-    result_.steps = step;
-    log_.AddSamples("train", step, report.rollout);
-    AddUnder("train/", report.metrics, line);
+// Steps that draw several batches bring it nearer.
+int64_t Loop::LastStep() const {
+  return info_.total_steps + std::min(cursor_.BatchesLeft(), config_.loop.max_num_steps - info_.total_steps);
+}
 
-    const bool last = step == job_.steps;
-    if (ValidationIsDue(step) && (last || !stop_)) line.merge(Validate(step));
-    AddUnder("engine/", policy_.Usage(), line);
-    const bool finished = last || ReachesGoal(line);
-    if (!finished && stop_) result_.outcome = Outcome::kStopped;
-    ends = finished || result_.outcome == Outcome::kStopped;
-    if (ends) SaveModel(timings);
+void Loop::Restore(const ResumePoint& point) {
+  launch_.progress(absl::StrCat("Resuming from ", point.folder.string(),
+                                point.has_optimizer ? "" : ", which has no optimizer state, so Adam starts afresh"));
+  groups_.policy->Load(point.folder / checkpoint::kPolicy);
+  const fs::path value = point.folder / checkpoint::kValue;
+  if (groups_.value != nullptr && fs::exists(value)) groups_.value->Load(value);  // Another algorithm's has none.
+}
+
+Outcome Loop::RunSteps() {
+  if (resumed_) Restore(*resumed_);
+  if (launch_.stop) return Outcome::kStopped;
+  if (!resumed_ && config_.loop.validation.at_start) {
+    log_->AddMetrics(0, Validate());
+    AnnounceValidation();
+    if (ReachedGoal()) return Outcome::kFinished;
   }
-  AddUnder("timing/train/", timings.seconds(), line);
-  const int64_t samples = report.rollout ? std::ssize(report.rollout->replies) : settings_.rows_per_step;
-  line.merge(Throughput(line, samples, job_.config.cluster.num_nodes * job_.config.cluster.gpus_per_node));
-  log_.AddMetrics(step, line);
-  if (job_.config.bench) result_.step_metrics.push_back(line);
+  if (LastStep() == 0) return Outcome::kFinished;
+  if (launch_.stop) return Outcome::kStopped;
+  // The deadline is not asked before a launch's first step, or a slow start would keep the run from ever moving.
+  std::optional<Outcome> outcome;
+  while (!outcome) outcome = RunStep();
+  return *outcome;
+}
 
-  NoteOverlongPrompts(report);
-  const Seconds left = TimeLeft(step, Seconds(timings.seconds().at(phase::kTotal)));
-  progress_(ProgressLine(step, job_.steps, line, ends ? Seconds(0) : left));
-  AnnounceValidation(step, line);
-  return !ends;
+// Returns how the run ends, if it does.
+std::optional<Outcome> Loop::RunStep() {
+  const Seconds start = launch_.clock.Now();
+  const int64_t step = info_.total_steps + 1;
+  Timings timings(launch_.clock);
+  const std::optional<Report> report = algorithm_->Step(step, cursor_, timings);
+  if (!report) {
+    EndWithoutAnotherStep();
+    return Outcome::kFinished;
+  }
+  step_times_.Add(launch_.clock.Now() - start);
+
+  Metrics line;
+  Record(*report, line);
+  // Even when asked to stop: the resumed run would not make up for it, and the checkpoint is ranked by it.
+  if (ValidationIsDue(step)) line.merge(Validate());
+  AddUnder("engine/", groups_.policy->Usage(), line);
+  Rank(line);
+
+  const std::optional<Outcome> outcome = Verdict();
+  const bool saves = writer_ && (outcome || SaveIsPeriodic(config_.checkpointing, step));
+  if (saves) {
+    const auto timed = timings.Time(phase::kCheckpointing);
+    BeginSave();
+  }
+  const Seconds step_time = launch_.clock.Now() - start;
+  AddUnder("timing/train/", timings.seconds(), line);
+  AddUnder("timing/train/", {{phase::kTotal, step_time.count()}}, line);
+  const int64_t samples = report->rollout ? std::ssize(report->rollout->replies) : config_.RowsPerStep();
+  line.merge(Throughput(line, samples, config_.cluster.num_nodes * config_.cluster.gpus_per_node));
+  log_->AddMetrics(step, line);
+  if (saves) writer_->CommitInBackground();
+  if (config_.bench) result_.step_metrics.push_back(line);
+
+  const Seconds left = TimeLeft(step_time);
+  launch_.progress(ProgressLine(step, LastStep(), report->summary, line, outcome ? Seconds(0) : left));
+  AnnounceValidation();
+  if (writer_) writer_->ThrowIfFailed();
+  return outcome;
+}
+
+void Loop::Record(const Report& report, Metrics& line) {
+  const auto tokens = report.metrics.find("global_valid_toks");
+  info_ = {.total_steps = info_.total_steps + 1,
+           .position = cursor_.position(),
+           .consumed_samples = info_.consumed_samples + config_.RowsPerStep(),
+           .total_valid_tokens =
+               info_.total_valid_tokens + (tokens == report.metrics.end() ? 0 : std::llround(tokens->second))};
+  log_->AddSamples("train", info_.total_steps, report.rollout);
+  Note(report);
+  AddUnder("train/", report.metrics, line);
+}
+
+std::optional<Outcome> Loop::Verdict() const {
+  if (info_.total_steps == LastStep() || ReachedGoal()) return Outcome::kFinished;
+  if (launch_.stop) return Outcome::kStopped;
+  if (NextStepWouldMissDeadline()) return Outcome::kDeadline;
+  return std::nullopt;
+}
+
+// The step before turns out to have been the last. Its data position stays, so more epochs would go on from there.
+void Loop::EndWithoutAnotherStep() {
+  const int64_t step = info_.total_steps;
+  if (step == 0) {
+    throw Error("the data ran out before it had filled the first step; add rows or epochs, or take fewer rows a step");
+  }
+  launch_.progress(absl::StrCat("The data ran out before it had filled step ", step + 1));
+  if (config_.loop.validation.at_end && info_.validation.empty()) {
+    log_->AddMetrics(step, Validate());
+    AnnounceValidation();
+    if (const auto& metric = config_.checkpointing.metric; metric && metric->from_validation) Rank(info_.validation);
+  }
+  if (writer_ && saved_.step != step) {
+    BeginSave();
+    writer_->CommitInBackground();
+  }
+  saved_.exhausted_epochs = config_.loop.max_num_epochs;
+}
+
+// Also finishes what an earlier launch was killed in the middle of.
+void Loop::Conclude() {
+  if (writer_) writer_->Wait();
+  log_->WaitForSamples();
+  // At the deadline there may be no time for more.
+  if (saved_.step == 0 || result_.outcome == Outcome::kDeadline) return;
+  if (!algorithm_) dir_->Prune();
+  if (saved_.model_folder.empty() || !fs::exists(saved_.model_folder)) {
+    saved_.model_folder = log_->path() / "model";
+    const fs::path checkpoint =
+        resumed_ && resumed_->status.step == saved_.step ? resumed_->folder : dir_->FolderOf(saved_.step);
+    ExportModel(config_, job_.model, checkpoint / checkpoint::kPolicy, saved_.model_folder);
+  }
+  dir_->WriteStatus(saved_);
+  result_.model_folder = saved_.model_folder;
 }
 
 bool Loop::ValidationIsDue(int64_t step) const {
-  const ValidationConfig& validation = settings_.validation;
+  const ValidationConfig& validation = config_.loop.validation;
   return (validation.period > 0 && step % validation.period == 0 && step >= validation.start_at) ||
-         (validation.at_end && step == job_.steps);
+         (validation.at_end && step == LastStep());
 }
 
-Metrics Loop::Validate(int64_t step) {
-  const Seconds start = clock_.Now();
-  Timings own_timings(clock_);
-  const Report report = algorithm_->Validate(step, own_timings);
-  log_.AddSamples("val", step, report.rollout);
-  NoteOverlongPrompts(report);
-  if (report.rollout != nullptr) {
-    const int64_t count = std::min(job_.config.logger.num_val_samples_to_print, std::ssize(report.rollout->replies));
-    for (int64_t i = 0; i < count; ++i) samples_to_print_.push_back(DescribeSample(*report.rollout, i));
+Metrics Loop::Validate() {
+  const int64_t step = info_.total_steps;
+  const Seconds start = launch_.clock.Now();
+  Timings own_timings(launch_.clock);
+  for (const Report& report : algorithm_->Validate(step, own_timings)) {
+    const std::string name = ValidationName(report.validation_set);
+    AddUnder(name + "/", report.metrics, info_.validation);
+    log_->AddSamples("val", step, report.rollout);
+    Note(report);
+    validation_lines_.push_back(config_.Trains() ? absl::StrCat("step ", step, "  ", name, " ", report.summary)
+                                                 : report.summary);
+    if (report.rollout == nullptr) continue;
+    const int64_t count = std::min(config_.logger.num_val_samples_to_print, std::ssize(report.rollout->replies));
+    for (int64_t i = 0; i < count; ++i) validation_lines_.push_back(DescribeSample(*report.rollout, i));
   }
-  Metrics line{{kValidationSeconds, (clock_.Now() - start).count()}};
-  AddUnder("validation/", report.metrics, line);
+  if (const auto& goal = config_.loop.validation.stop_at; goal && ReachedGoal()) {
+    validation_lines_.push_back(
+        absl::StrCat("validation/", goal->metric, " has reached ", goal->threshold, ", which ends the run"));
+  }
+  const Seconds time = launch_.clock.Now() - start;
+  validation_times_.Add(time);
+  Metrics line = info_.validation;
+  line[kValidationSeconds] = time.count();
   return line;
 }
 
-void Loop::AnnounceValidation(int64_t step, const Metrics& line) {
-  if (!line.contains(kValidationSeconds)) return;
-  progress_(ValidationLine(step, line));
-  for (const std::string& sample : std::exchange(samples_to_print_, {})) progress_(sample);
-  if (const auto& goal = settings_.validation.stop_at; ReachesGoal(line)) {
-    progress_(absl::StrCat("validation/", goal->metric, " has reached ", goal->threshold, ", which ends the run"));
+void Loop::AnnounceValidation() {
+  for (const std::string& text : std::exchange(validation_lines_, {})) launch_.progress(text);
+}
+
+bool Loop::ReachedGoal() const {
+  const std::optional<EarlyStop>& goal = config_.loop.validation.stop_at;
+  if (!goal) return false;
+  const auto value = info_.validation.find("validation/" + goal->metric);
+  return value != info_.validation.end() && value->second >= goal->threshold;
+}
+
+bool Loop::NextStepWouldMissDeadline() const {
+  const std::optional<int64_t>& limit = config_.checkpointing.must_save_by_seconds;
+  if (!limit || !writer_) return false;
+  WorkAhead work{.step = step_times_.Or(Seconds(0)),
+                 .save = writer_->ExpectedTime(),
+                 .saving_now = writer_->Busy() || SaveIsPeriodic(config_.checkpointing, info_.total_steps)};
+  if (ValidationIsDue(info_.total_steps + 1)) {
+    const OpenedData& data = *job_.data;
+    work.validation = validation_times_.Or(
+        work.step * ValidationInSteps(config_, data.ValidationRows(), std::ssize(data.ValidationSets())));
+  }
+  return launch_.clock.Now() - launch_.start + work.Total() >= Seconds(static_cast<double>(*limit));
+}
+
+void Loop::Rank(const Metrics& line) {
+  const std::optional<CheckpointMetric>& metric = config_.checkpointing.metric;
+  if (!metric || !writer_) return;
+  if (const auto value = line.find(metric->logged_name); value != line.end()) {
+    info_.ranking = {{metric->name, value->second}};
+  } else if (!metric->from_validation && info_.total_steps == std::max(first_step_, settings_.warm_up_steps + 1)) {
+    RefuseMetric(*metric, line);
   }
 }
 
-bool Loop::ReachesGoal(const Metrics& line) const {
-  const std::optional<EarlyStop>& goal = settings_.validation.stop_at;
-  if (!goal) return false;
-  const auto value = line.find("validation/" + goal->metric);
-  return value != line.end() && value->second >= goal->threshold;
+void Loop::BeginSave() {
+  const CheckpointingConfig& checkpointing = config_.checkpointing;
+  if (checkpointing.metric && info_.ranking.empty() && info_.total_steps % checkpointing.save_period == 0 &&
+      checkpointing.keep_top_k && !std::exchange(warned_unranked_, true)) {
+    launch_.progress(absl::StrCat("Step ", info_.total_steps, " has no ", checkpointing.metric->name,
+                                  ". Such checkpoints rank last for keep_top_k, the newer first"));
+  }
+  writer_->Begin(groups_, info_);
+  saved_ = {.step = info_.total_steps};
 }
 
-void Loop::SaveModel(Timings& timings) {
-  if (!job_.config.checkpointing.enabled || job_.config.bench) return;
-  const auto timed = timings.Time(phase::kCheckpointing);
-  const std::filesystem::path folder = log_.path() / "model";
-  ExportModel(job_.model, folder, [&](const std::filesystem::path& unfinished) { policy_.SaveWeights(unfinished); });
-  result_.model_folder = folder;
+Seconds Loop::TimeLeft(Seconds step_time) {
+  const int64_t later_steps = info_.total_steps - first_step_;
+  if (later_steps > 0) later_steps_time_ += step_time;
+  return (later_steps > 0 ? later_steps_time_ / later_steps : step_time) * (LastStep() - info_.total_steps);
 }
 
-Seconds Loop::TimeLeft(int64_t step, Seconds step_time) {
-  if (step > 1) later_steps_time_ += step_time;
-  return (step > 1 ? later_steps_time_ / (step - 1) : step_time) * (job_.steps - step);
-}
-
-void Loop::NoteOverlongPrompts(const Report& report) {
-  if (noted_overlong_ || report.rollout == nullptr) return;
-  const auto prompt = std::ranges::find(report.rollout->prompts, true, &Prompt::overlong);
-  if (prompt == report.rollout->prompts.end()) return;
-  noted_overlong_ = true;
-  progress_(absl::StrCat(prompt->row->Location(), " makes a prompt of ", prompt->tokens.size(),
-                         " tokens, and data.max_input_seq_length is ", job_.config.data.max_input_seq_length,
-                         ". Such prompts score 0, are not trained on, and are counted in num_overlong_prompts"));
+void Loop::Note(const Report& report) {
+  if (!report.notice.empty() && !std::exchange(noted_, true)) launch_.progress(report.notice);
 }
 
 }  // namespace reins

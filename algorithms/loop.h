@@ -1,50 +1,76 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "algorithms/algorithm.h"
-#include "algorithms/data_order.h"
+#include "algorithms/checkpoint_writer.h"
 #include "algorithms/job.h"
 #include "algorithms/log_folder.h"
+#include "algorithms/resume.h"
 
 namespace reins {
 
-// The one training loop: epochs, validation, stopping, saving and logging, for every algorithm.
+DataCursor::Settings CursorSettings(const PreparedJob& job);
+
+// The one training loop: resuming, epochs, validation, saving, stopping and logging, for every algorithm.
 // What it is given must outlive it.
 class Loop {
  public:
-  Loop(const PreparedJob& job, const Groups& groups, const Clock& clock, const std::atomic<bool>& stop,
-       const ProgressSink& progress);
+  // Locks the checkpoint folder and picks the checkpoint, then loads the groups, unless no step is left to take.
+  Loop(const PreparedJob& job, const Launch& launch);
 
   // As RunJob. Call it once.
   JobResult Run();
 
  private:
-  void RunSteps();
-  bool RunStep(int64_t step);
+  bool FinishedEarlier() const;
+  void Restore(const ResumePoint& point);
+  Outcome RunSteps();
+  std::optional<Outcome> RunStep();
+  void Record(const Report& report, Metrics& line);
+  std::optional<Outcome> Verdict() const;
+  void EndWithoutAnotherStep();
+  void Conclude();
+  int64_t LastStep() const;
+
   bool ValidationIsDue(int64_t step) const;
-  Metrics Validate(int64_t step);
-  void AnnounceValidation(int64_t step, const Metrics& line);
-  bool ReachesGoal(const Metrics& line) const;
-  void SaveModel(Timings& timings);
-  Seconds TimeLeft(int64_t step, Seconds step_time);
-  void NoteOverlongPrompts(const Report& report);
+  Metrics Validate();
+  void AnnounceValidation();
+  bool ReachedGoal() const;
+
+  bool NextStepWouldMissDeadline() const;
+  void Rank(const Metrics& line);
+  void BeginSave();
+  Seconds TimeLeft(Seconds step_time);
+  void Note(const Report& report);
 
   const PreparedJob& job_;
-  PolicyGroup& policy_;
-  const Clock& clock_;
-  const std::atomic<bool>& stop_;
-  const ProgressSink& progress_;
-  LoopSettings settings_;
-  std::unique_ptr<TrainingAlgorithm> algorithm_;
-  DataOrder order_;
-  LogFolder log_;
+  const JobConfig& config_;
+  const Launch& launch_;
+  const LoopSettings settings_;
 
+  // These are empty if checkpointing is off.
+  JobIdentity identity_;
+  std::optional<CheckpointDir> dir_;
+  std::optional<ResumePoint> resumed_;
+  std::optional<CheckpointWriter> writer_;
+  LatestStatus saved_;  // Of the newest checkpoint, which may still be being written.
+
+  TrainingInfo info_;  // As of the last finished step.
+  DataCursor cursor_;
+  Groups groups_;
+  std::unique_ptr<TrainingAlgorithm> algorithm_;  // Null if the run finished in an earlier launch.
+  std::optional<LogFolder> log_;
   JobResult result_;
-  Seconds later_steps_time_{0};  // Of the steps after the first, which also warms up.
-  std::vector<std::string> samples_to_print_;
-  bool noted_overlong_ = false;
+
+  Forecast step_times_;
+  Forecast validation_times_;
+  int64_t first_step_ = 1;       // Of this launch.
+  Seconds later_steps_time_{0};  // Of the steps after that one, which also warms up.
+  std::vector<std::string> validation_lines_;
+  bool noted_ = false;
+  bool warned_unranked_ = false;
 };
 
 }  // namespace reins

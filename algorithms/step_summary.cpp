@@ -25,6 +25,13 @@ std::string WithCommas(double value) {
   return digits;
 }
 
+std::string FormatDuration(Seconds time) {
+  const int64_t seconds = std::llround(time.count());
+  if (seconds < 60) return absl::StrCat(seconds, "s");
+  if (seconds < 3600) return absl::StrFormat("%dm %02ds", seconds / 60, seconds % 60);
+  return absl::StrFormat("%dh %02dm", seconds / 3600, seconds / 60 % 60);
+}
+
 }  // namespace
 
 Metrics Throughput(const Metrics& line, int64_t samples, int64_t devices) {
@@ -50,27 +57,23 @@ Metrics Throughput(const Metrics& line, int64_t samples, int64_t devices) {
   return rates;
 }
 
-std::string ProgressLine(int64_t step, int64_t steps, const Metrics& line, Seconds left) {
+std::string ProgressLine(int64_t step, int64_t steps, const std::string& summary, const Metrics& line, Seconds left) {
   // Without validation and saving, so that the figures of one step can be compared with the next's.
   const double seconds =
       SecondsIn(line, phase::kTotal) - SecondsIn(line, phase::kCheckpointing) - ValueOrZero(line, kValidationSeconds);
   const double rate = seconds > 0 ? ValueOrZero(line, "train/total_num_tokens") / seconds : 0;
-  return absl::StrFormat("step %d/%d  reward %.3f  length %.0f  %s tokens/s  %.2f s/step  %s left", step, steps,
-                         ValueOrZero(line, "train/reward"), ValueOrZero(line, "train/mean_gen_tokens_per_sample"),
-                         WithCommas(rate), seconds, FormatDuration(left));
+  return absl::StrFormat("step %d/%d  %s  %s tokens/s  %.2f s/step  %s left", step, steps, summary, WithCommas(rate),
+                         seconds, FormatDuration(left));
 }
 
-std::string ValidationLine(int64_t step, const Metrics& line) {
-  return absl::StrFormat("step %d  validation accuracy %.1f%%  length %.0f  %.0f samples", step,
-                         100 * ValueOrZero(line, "validation/accuracy"), ValueOrZero(line, "validation/avg_length"),
-                         ValueOrZero(line, "validation/num_samples"));
+std::string EndLine(const JobResult& result, Seconds time) {
+  return absl::StrCat(
+      result.outcome == Outcome::kFinished ? "Finished" : "Stopped",
+      result.steps > 0 ? absl::StrCat(" at step ", result.steps, ",") : "", " after ", FormatDuration(time),
+      result.outcome == Outcome::kDeadline ? ", since another step might miss checkpointing.checkpoint_must_save_by"
+                                           : "");
 }
 
-std::string FormatDuration(Seconds time) {
-  const int64_t seconds = std::llround(time.count());
-  if (seconds < 60) return absl::StrCat(seconds, "s");
-  if (seconds < 3600) return absl::StrFormat("%dm %02ds", seconds / 60, seconds % 60);
-  return absl::StrFormat("%dh %02dm", seconds / 3600, seconds / 60 % 60);
-}
+std::string ValidationName(const std::string& set) { return set.empty() ? "validation" : "validation-" + set; }
 
 }  // namespace reins

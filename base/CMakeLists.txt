@@ -1,4 +1,5 @@
 reins_library(base
-  SOURCES error.cpp files.cpp logging.cpp safetensors.cpp
+  SOURCES checksum.cpp error.cpp files.cpp logging.cpp safetensors.cpp
   USES absl::strings absl::str_format nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads)
 target_compile_definitions(reins_base PUBLIC REINS_VERSION="${PROJECT_VERSION}")
+target_include_directories(reins_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
