@@ -16,7 +16,7 @@ constexpr double kBytesPerValue = 2;
 StepSeconds StepFloorOnH100(const ModelShape& shape, const Workload& workload, bool with_reference) {
   const auto body =
       static_cast<double>(shape.layers * shape.width * (shape.QkvWidth() + shape.QueryWidth() + (3 * shape.mlp_width)));
-  const double weights = body + static_cast<double>(shape.width * shape.vocab);
+  const double weights = body + static_cast<double>(shape.width * (shape.scalar_head ? 1 : shape.vocab));
   const auto flops_per_attended_token = static_cast<double>(4 * shape.layers * shape.QueryWidth());
   const double bytes_per_cached_token = kBytesPerValue * static_cast<double>(2 * shape.layers * shape.KvWidth());
   const auto prompt = static_cast<double>(workload.prompt_tokens);
@@ -50,6 +50,26 @@ StepSeconds StepFloorOnH100(const ModelShape& shape, const Workload& workload, b
 
   const double forward = forward_flops / kFlopsPerSecond;
   return {.generation = generation, .reference = with_reference ? forward : 0, .training = 3 * forward};
+}
+
+StepSeconds JobFloorOnH100(const JobShapes& shapes, const EngineSettings& settings, const Workload& workload,
+                           int64_t epochs) {
+  const auto forward = [&](const ModelShape& shape) {
+    return StepFloorOnH100(shape, workload, /*with_reference=*/true).reference;
+  };
+  // LoRA spares the product that gives a weight's gradient.
+  const auto passes = [&](const std::optional<TrainingSettings>& training) {
+    return training ? static_cast<double>(epochs * (training->lora ? 2 : 3)) : 0;
+  };
+  StepSeconds seconds = StepFloorOnH100(shapes.policy, workload, settings.with_reference);
+  if (!settings.generates) seconds.generation = 0;
+  seconds.training = passes(settings.policy) * forward(shapes.policy);
+  if (shapes.teacher) seconds.reference += forward(*shapes.teacher);
+  if (shapes.value) {
+    seconds.reference += forward(*shapes.value);
+    seconds.training += passes(settings.value) * forward(*shapes.value);
+  }
+  return seconds;
 }
 
 }  // namespace reins

@@ -1,7 +1,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
@@ -32,58 +31,38 @@ int64_t ReadDuration(const Setting& setting) {
   return seconds;
 }
 
-// What a validation logs. The first is the default.
-std::vector<CheckpointMetric> ValidationMetrics(const JobConfig& job) {
-  std::vector<CheckpointMetric> metrics;
-  if (!job.UsesPairs()) {
-    std::vector<std::string> names{"val_loss"};
-    if (job.Generates()) names = {"accuracy", "avg_length"};
-    if (job.loop.validation.generations_per_prompt > 1) names.emplace_back("pass_k");
-    for (const std::string& name : names) metrics.push_back({"val:" + name, "validation/" + name});
-    return metrics;
-  }
-  std::vector<std::string> names{"loss", "accuracy", "rewards_chosen_mean", "rewards_rejected_mean",
-                                 "num_valid_samples"};
-  if (job.algorithm == Algorithm::kDpo) {
-    names.insert(names.end(), {"preference_loss", "sft_loss", "global_valid_seqs", "global_valid_toks"});
-  }
-  std::vector<std::string> sets;
-  if (std::ranges::any_of(job.data.train, [](const auto& entry) { return entry.split_validation_size > 0; })) {
-    sets.emplace_back("default");
-  }
-  for (const DatasetConfig& entry : job.data.validation) {
-    if (sets.empty() || sets.back() != entry.set_name) sets.push_back(entry.set_name);
-  }
-  for (const std::string& set : sets) {
-    for (const std::string& name : names) {
-      metrics.push_back({absl::StrCat("val:validation-", set, "_", name), absl::StrCat("validation-", set, "/", name)});
-    }
-  }
-  return metrics;
+std::string DefaultMetric(const JobConfig& job) {
+  if (!job.UsesPairs()) return job.Generates() ? "val:accuracy" : "val:val_loss";
+  const bool holds_out =
+      std::ranges::any_of(job.data.train, [](const auto& entry) { return entry.split_validation_size > 0; });
+  return absl::StrCat("val:validation-", holds_out ? "default" : job.data.validation.front().set_name, "_loss");
 }
 
-CheckpointMetric ParseMetric(const Setting& setting, const std::string& name, const JobConfig& job) {
+// DPO and RM join a set's name and a metric with an underscore, which either may hold too.
+std::string LoggedValidationName(const std::string& metric, const DataConfig& data) {
+  std::string prefix = metric.starts_with("validation-default_") ? "validation-default" : "";
+  for (const DatasetConfig& entry : data.validation) {
+    const std::string candidate = "validation-" + entry.set_name;
+    if (metric.starts_with(candidate + "_") && candidate.size() > prefix.size()) prefix = candidate;
+  }
+  return prefix.empty() ? "validation/" + metric : prefix + "/" + metric.substr(prefix.size() + 1);
+}
+
+CheckpointMetric ParseMetric(const Setting& setting, const std::string& name, const DataConfig& data) {
   const std::string metric = name.substr(name.find(':') + 1);
   if (metric.empty() || (!name.starts_with("train:") && !name.starts_with("val:"))) {
     setting.Reject("use null, train:<metric> or val:<metric>, as in train:loss");
   }
   if (name.starts_with("train:")) return {.name = name, .logged_name = "train/" + metric, .from_validation = false};
-  if (!job.loop.validation.Wanted()) return {.name = name, .logged_name = "validation/" + metric};
-
-  std::vector<std::string> names;
-  for (const CheckpointMetric& known : ValidationMetrics(job)) {
-    if (known.name == name) return known;
-    names.push_back(known.name);
-  }
-  setting.Reject("this job's validation gives " + absl::StrJoin(names, ", "));
+  return {.name = name, .logged_name = LoggedValidationName(metric, data)};
 }
 
 std::optional<CheckpointMetric> ReadMetric(const Setting& checkpointing, const JobConfig& job) {
   std::optional<std::string> name;
-  if (job.loop.validation.Wanted()) name = ValidationMetrics(job).front().name;
+  if (job.loop.validation.Wanted()) name = DefaultMetric(job);
   checkpointing["metric_name"].Read(name);
   if (!name) return std::nullopt;
-  CheckpointMetric metric = ParseMetric(checkpointing["metric_name"], *name, job);
+  CheckpointMetric metric = ParseMetric(checkpointing["metric_name"], *name, job.data);
   metric.higher_is_better = !name->ends_with("loss");
   checkpointing["higher_is_better"].Read(metric.higher_is_better);
   return metric;

@@ -87,7 +87,7 @@ struct RolloutConfig {
   std::optional<RewardScaling> reward_scaling;
   std::optional<OverlongPenalty> overlong_penalty;  // At most one of this and the next is set.
   std::optional<double> stop_properly_penalty_coef;
-  std::optional<DynamicSampling> dynamic_sampling;  // GRPO only, with at least 2 generations a prompt.
+  std::optional<DynamicSampling> dynamic_sampling;  // Only with at least 2 generations a prompt.
   bool overlong_filtering = false;
   std::optional<double> seq_logprob_error_threshold;
 

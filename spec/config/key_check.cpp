@@ -100,7 +100,6 @@ class KeyChecker {
 
   void Run(std::vector<std::string> problems) {
     Visit(recipe_.values(), {}, known_, /*idle=*/false);
-    const bool curable = problems.empty() && unknown_.empty();
     problems.insert(problems.end(), refusals_.begin(), refusals_.end());
     problems.insert(problems.end(), unknown_.begin(), unknown_.end());
     if (problems.empty()) return;
@@ -108,7 +107,8 @@ class KeyChecker {
                                                : absl::StrCat("the config has ", problems.size(), " problems:\n  ",
                                                               absl::StrJoin(problems, "\n  "));
     if (!cures_.empty()) {
-      absl::StrAppend(&message, curable ? "\nTo run it anyway" : "\nTo turn off what can be",
+      absl::StrAppend(&message,
+                      cures_.size() == problems.size() ? "\nTo run it anyway" : "\nTo turn those features off",
                       ", add: ", absl::StrJoin(cures_, " "));
     }
     throw InputError(message);

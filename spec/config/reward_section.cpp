@@ -41,7 +41,6 @@ std::optional<DynamicSampling> ReadDynamicSampling(const Setting& own, const Job
     return std::nullopt;
   }
   const RolloutConfig& rollout = job.rollout;
-  if (job.algorithm == Algorithm::kPpo) enabled.Reject("only grpo filters its groups");
   if (job.bench) enabled.Reject("a benchmark's steps have a fixed size");
   if (rollout.num_generations_per_prompt < 2) {
     enabled.Reject("it keeps groups whose rewards differ, so " + own["num_generations_per_prompt"].Key() +
