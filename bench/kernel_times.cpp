@@ -78,12 +78,14 @@ void Report() {
   }
 
   std::vector<std::pair<std::pair<bool, const char*>, Total>> rows(totals.begin(), totals.end());
-  std::ranges::sort(rows, std::greater(), [](const auto& row) { return std::pair(row.first.first, row.second.nanoseconds); });
+  std::ranges::sort(rows, std::greater(),
+                    [](const auto& row) { return std::pair(row.first.first, row.second.nanoseconds); });
   std::ofstream file("kernel_times.txt", std::ios::app);
   for (const auto& [key, total] : rows) {
     const auto nanoseconds = static_cast<double>(total.nanoseconds);
     file << absl::StrFormat("%-5s %9.1f ms %8d x %8.1f us  %.130s\n", key.first ? "graph" : "eager", nanoseconds / 1e6,
-                            total.count, nanoseconds / 1e3 / static_cast<double>(total.count), c10::demangle(key.second));
+                            total.count, nanoseconds / 1e3 / static_cast<double>(total.count),
+                            c10::demangle(key.second));
   }
 }
 

@@ -10,13 +10,20 @@ reins_library(engine
     generation/decode_runner.cpp
     kernels/plain_attention.cpp
     kernels/plain_kernels.cpp
+    kernels/product.cpp
     losses/loss.cpp
     losses/policy_loss.cpp
+    losses/preference_losses.cpp
+    losses/readout.cpp
+    losses/token_losses.cpp
     model/block.cpp
     model/decoder.cpp
     model/linear.cpp
+    model/rotation_table.cpp
+    model/weight_files.cpp
     model/weights.cpp
     training/batch_pass.cpp
+    training/learner.cpp
     training/optimizer.cpp
   USES reins_engine_plans)
 target_link_libraries(reins_engine PRIVATE reins_torch)
@@ -32,6 +39,7 @@ if(REINS_WITH_CUDA)
       kernels/cuda/norm.cu
       kernels/cuda/rotate.cu
       kernels/cuda/sample.cu
+      kernels/cuda/subset_log_probs.cu
       kernels/cuda/swiglu.cu
       kernels/cuda/thresholds.cu
     USES ${REINS_CUDART})

@@ -67,11 +67,13 @@ class Engine {
   //
   //   policy        Advantages and generation log-probs; reference log-probs with a KL penalty; rewards with the NLL
   //                 term. Without previous log-probs they are taken to be the current ones, which is exact in the first
-  //                 optimizer step after a rollout. Reports loss, kl_penalty, probs_ratio and the other ratios and errors.
+  //                 optimizer step after a rollout. Reports loss, kl_penalty, probs_ratio and the other ratios and
+  //                 errors.
   //   value         Returns and previous values. Reports loss, vf_clipfrac, returns_mean, values_mean, returns_sq_mean,
   //                 residual_sq_mean, values_min and values_max.
   //   supervised    Reports loss and num_unmasked_tokens.
-  //   DPO           Reference log-probs. Samples come in pairs, chosen then rejected, with one sample mask and at best one
+  //   DPO           Reference log-probs. Samples come in pairs, chosen then rejected, with one sample mask and at best
+  //   one
   //                 prompt. Reports loss, preference_loss, sft_loss, accuracy, rewards_chosen_mean and
   //                 rewards_rejected_mean.
   //   reward model  Pairs, as for DPO. Reports loss, accuracy, rewards_chosen_mean and rewards_rejected_mean.
@@ -82,8 +84,8 @@ class Engine {
   // What Accumulate would return, with no gradient and no dropout.
   virtual Accumulated Evaluate(Role role, const Batch& batch, const Denominators& denominators) = 0;
 
-  // Copies a trained model's state to host memory. The writer makes, in float32 and under the names of spec/parameters.h
-  // or, with LoRA, of spec/adapters.h:
+  // Copies a trained model's state to host memory. The writer makes, in float32 and under the names of
+  // spec/parameters.h or, with LoRA, of spec/adapters.h:
   //
   //   weights/                               What is trained, as SafetensorsReader::OpenModel reads it.
   //   progress.json                          The number of optimizer steps.

@@ -12,7 +12,8 @@ void CheckIds(const Tokens& tokens, int64_t vocab) {
     if (token < 0 || token >= vocab) {
       throw ConfigError("policy.tokenizer.name",
                         absl::StrFormat("gives token id %d, but the model has %d embeddings; use the model's own "
-                                        "tokenizer", token, vocab));
+                                        "tokenizer",
+                                        token, vocab));
     }
   }
 }
@@ -35,7 +36,8 @@ void CheckColumns(const Columns& columns, int64_t size) {
 
 }  // namespace
 
-void InputLimits::Check(const Batch& batch) const {
+void InputLimits::Check(const Batch& batch, size_t samples_together) const {
+  if (batch.samples.size() % samples_together != 0) throw InputError("a batch of pairs has an odd number of samples");
   for (const Tokens& prompt : batch.prompts) CheckIds(prompt, vocab);
   for (const Sample& sample : batch.samples) {
     if (sample.prompt < 0 || sample.prompt >= std::ssize(batch.prompts)) throw InputError("a sample has no prompt");

@@ -10,7 +10,7 @@ struct InputLimits {
   int64_t vocab = 0;
   int64_t sequence_length = 0;
 
-  void Check(const Batch& batch) const;
+  void Check(const Batch& batch, size_t samples_together = 1) const;
   void Check(const GroupRequest& request) const;
 };
 

@@ -18,8 +18,10 @@ class CudaDevice final : public Device {
     at::globalContext().lazyInitDevice(at::kCUDA);
     properties_ = at::cuda::getDeviceProperties(kIndex);
     if (properties_->major < 8) {
-      throw InputError(absl::StrFormat("%s is too old: Reins needs compute capability 8.0 (A100) or later, or "
-                                       "cluster.device=cpu", properties_->name));
+      throw InputError(
+          absl::StrFormat("%s is too old: Reins needs compute capability 8.0 (A100) or later, or "
+                          "cluster.device=cpu",
+                          properties_->name));
     }
     // Graphs cannot be captured on the default stream. One for the process, since cuBLAS keeps a workspace for each.
     static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, kIndex);
@@ -47,10 +49,10 @@ class CudaDevice final : public Device {
     C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
     if (static_cast<int64_t>(free) < plan.TotalBytes()) {
       constexpr double kGiB = 1U << 30U;
-      throw Error(absl::StrFormat("the job plans for %.1f GiB of the %s, but other programs leave only %.1f GiB; stop "
-                                  "them, or set cluster.memory_limit_gib=%d",
-                                  static_cast<double>(plan.TotalBytes()) / kGiB, Name(),
-                                  static_cast<double>(free) / kGiB, free >> 30U));
+      throw Error(absl::StrFormat(
+          "the job plans for %.1f GiB of the %s, but other programs leave only %.1f GiB; stop "
+          "them, or set cluster.memory_limit_gib=%d",
+          static_cast<double>(plan.TotalBytes()) / kGiB, Name(), static_cast<double>(free) / kGiB, free >> 30U));
     }
     c10::cuda::CUDACachingAllocator::setMemoryFraction(
         static_cast<double>(plan.usable_bytes) / static_cast<double>(total), kIndex);
@@ -91,7 +93,8 @@ std::unique_ptr<Device> OpenCudaDevice(std::string& why_not) {
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return std::make_unique<CudaDevice>();
   int driver = 0;
-  const bool old_driver = status == cudaErrorInsufficientDriver && cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0;
+  const bool old_driver =
+      status == cudaErrorInsufficientDriver && cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0;
   why_not = old_driver ? "the NVIDIA driver is older than version 580" : "no GPU was found";
   return nullptr;
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <cstdlib>
 
 #include "base/error.h"
 
@@ -15,11 +16,16 @@ namespace {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(std::string why_no_gpu) : why_no_gpu_(std::move(why_no_gpu)) { at::init_num_threads(); }
+  explicit CpuDevice(std::string why_no_gpu) : why_no_gpu_(std::move(why_no_gpu)) {
+    at::init_num_threads();
+    // libtorch then asks for huge pages, which makes first touching the weights and the cache far cheaper.
+    setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
+  }
 
   at::Device Torch() const override { return at::kCPU; }
   std::string Name() const override {
-    const std::string name = std::to_string(at::get_num_threads()) + " CPU threads";
+    const std::string name =
+        std::to_string(at::get_num_threads()) + (at::get_num_threads() == 1 ? " CPU thread" : " CPU threads");
     return why_no_gpu_.empty() ? name : name + " (" + why_no_gpu_ + ")";
   }
   DeviceBudget Budget() const override { return {false, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE)}; }
@@ -35,6 +41,7 @@ class CpuDevice final : public Device {
     // By default every large temporary is mapped afresh, and faulting its pages in costs more than filling them.
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, INT_MAX);
+    mallopt(M_TOP_PAD, 64 << 20);
   }
   std::function<void()> Capture(const std::function<void()>& work) override { return work; }
   std::function<void()> Mark() override {
@@ -61,7 +68,8 @@ std::unique_ptr<Device> Device::Open(DeviceChoice choice) {
   if (choice != DeviceChoice::kCpu) {
     if (std::unique_ptr<Device> gpu = OpenCudaDevice(why_not)) return gpu;
   }
-  if (choice == DeviceChoice::kCuda) throw ConfigError("cluster.device", "is cuda, but " + why_not + "; use auto or cpu");
+  if (choice == DeviceChoice::kCuda)
+    throw ConfigError("cluster.device", "is cuda, but " + why_not + "; use auto or cpu");
   return std::make_unique<CpuDevice>(why_not);
 }
 

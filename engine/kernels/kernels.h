@@ -9,13 +9,14 @@
 
 namespace reins {
 
-// A view of a model's weights, and the float32 gradient that backward passes add to. A frozen model has no gradient,
+// A view of a model's weights, and the float32 gradient that backward passes add to. A frozen one has no gradient,
 // and a parameter that the model lacks has neither.
 struct Parameter {
   Tensor value;
   Tensor gradient;
 
   explicit operator bool() const { return value.defined(); }
+  bool Trained() const { return gradient.defined(); }
 };
 
 // What happens to q, k and v between their projection and attention: bias, a norm of each q and k head, rotation.
@@ -112,6 +113,12 @@ class Kernels {
   // Writes the gradient of the logits, given LogProbs' result and its gradient.
   virtual void LogProbsBackward(const TargetedLogits& input, const Tensor& log_probs, const Tensor& d_log_probs,
                                 const Tensor& d_logits) const = 0;
+
+  // Log-probs of the distinct int64 `ids` [rows, k]. Returns float32 [rows, k + 1], whose last column is the mean
+  // log-prob under the row's own distribution: its entropy, negated.
+  virtual Tensor SubsetLogProbs(const Tensor& logits, float inverse_temperature, const Tensor& ids) const = 0;
+  virtual void SubsetLogProbsBackward(const Tensor& logits, float inverse_temperature, const Tensor& ids,
+                                      const Tensor& result, const Tensor& d_result, const Tensor& d_logits) const = 0;
 
   // Updates all but the gradient, which is left undefined in value.
   virtual void AdamW(const AdamWState& state, const AdamWStep& step) const = 0;

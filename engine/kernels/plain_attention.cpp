@@ -71,9 +71,10 @@ class PlainForestAttention final : public ForestAttention {
       const int64_t begin = segments.front().begin + offset;
       const int64_t rows = std::min(kWindowRows, std::ssize(first_visible) - offset);
       const Tensor own = range(first_visible[offset], begin + rows);
-      const Tensor hidden = (own > range(begin, begin + rows).view({-1, 1, 1})) | (own < starts.narrow(0, offset, rows));
-      windows_.push_back({begin, rows, at::cat({range(trunk.begin, trunk.End()), own}),
-                          at::constant_pad_nd(hidden, {trunk.rows, 0})});
+      const Tensor hidden =
+          (own > range(begin, begin + rows).view({-1, 1, 1})) | (own < starts.narrow(0, offset, rows));
+      windows_.push_back(
+          {begin, rows, at::cat({range(trunk.begin, trunk.End()), own}), at::constant_pad_nd(hidden, {trunk.rows, 0})});
     }
   }
 
@@ -171,7 +172,8 @@ class PlainPagedAttention final : public PagedAttention {
         }
       }
     }
-    chunks_.push_back({begin, std::ssize(slots), Upload(vectors, device_), Upload(bias, device_).view({-1, 1, longest})});
+    chunks_.push_back(
+        {begin, std::ssize(slots), Upload(vectors, device_), Upload(bias, device_).view({-1, 1, longest})});
   }
 
   ModelShape shape_;

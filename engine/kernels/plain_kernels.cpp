@@ -19,7 +19,7 @@ Tensor RmsNorm(const Tensor& x, const Tensor& weight, double epsilon) {
 Tensor RmsNormBackward(const Tensor& x, const Parameter& weight, double epsilon, const Tensor& d_out) {
   const Tensor inverse_rms = InverseRms(x, epsilon);
   const Tensor unit = x * inverse_rms;
-  weight.gradient.add_((d_out * unit).view({-1, x.size(-1)}).sum(0));
+  if (weight.Trained()) weight.gradient.add_((d_out * unit).view({-1, x.size(-1)}).sum(0));
   const Tensor d_unit = d_out * Wide(weight.value);
   return (d_unit - unit * (d_unit * unit).mean(-1, true)).mul_(inverse_rms);
 }
@@ -93,7 +93,7 @@ class Plain final : public Kernels {
       d.k = RmsNormBackward(x.k, rotation.k_norm, rotation.shape.norm_epsilon, d.k);
     }
     qkv.copy_(JoinHeads(d));
-    if (rotation.bias) rotation.bias.gradient.add_(qkv.sum(0, false, at::kFloat));
+    if (rotation.bias.Trained()) rotation.bias.gradient.add_(qkv.sum(0, false, at::kFloat));
   }
 
   void SwiGlu(const Tensor& gate_up, const Tensor& out) const override {
@@ -163,6 +163,19 @@ class Plain final : public Kernels {
     const Tensor result = Scaled(input, false).softmax(1).mul_(input.thresholds.defined() ? -d[1] : -d_both);
     if (input.thresholds.defined()) result.addcmul_(Scaled(input, true).softmax(1), d[0], -1);
     d_logits.copy_(result.scatter_add_(1, Targets(input), d_both));
+  }
+
+  Tensor SubsetLogProbs(const Tensor& logits, float inverse_temperature, const Tensor& ids) const override {
+    const Tensor all = (logits * inverse_temperature).log_softmax(1);
+    return at::cat({all.gather(1, ids), all.exp().mul_(all).sum(1, true)}, 1);
+  }
+
+  void SubsetLogProbsBackward(const Tensor& logits, float inverse_temperature, const Tensor& ids, const Tensor& result,
+                              const Tensor& d_result, const Tensor& d_logits) const override {
+    const Tensor all = (logits * inverse_temperature).log_softmax(1);
+    const Tensor d_subset = d_result.slice(1, 0, -1);
+    const Tensor per_mass = (all - result.slice(1, -1)).mul_(d_result.slice(1, -1)).sub_(d_subset.sum(1, true));
+    d_logits.copy_(per_mass.mul_(all.exp_()).scatter_add_(1, ids, d_subset).mul_(inverse_temperature));
   }
 
   void AdamW(const AdamWState& state, const AdamWStep& step) const override {

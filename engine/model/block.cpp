@@ -2,19 +2,19 @@
 
 namespace reins {
 
-Block::Block(const ModelShape& shape, const Kernels& kernels, const Weights& weights, const BlockParameters& parameters,
-             Tensor rotation_table)
+Block::Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights& weights,
+             const BlockParameters& parameters, Tensor rotation_table)
     : shape_(shape),
       kernels_(kernels),
-      qkv_(weights[parameters.qkv]),
-      output_(weights[parameters.output]),
-      gate_up_(weights[parameters.gate_up]),
-      down_(weights[parameters.down]),
-      attention_norm_(weights[parameters.attention_norm]),
-      mlp_norm_(weights[parameters.mlp_norm]),
-      qkv_bias_(weights[parameters.qkv_bias]),
-      q_norm_(weights[parameters.q_norm]),
-      k_norm_(weights[parameters.k_norm]),
+      qkv_(parameters.qkv, weights),
+      output_(parameters.output, weights),
+      gate_up_(parameters.gate_up, weights),
+      down_(parameters.down, weights),
+      attention_norm_(weights.base[parameters.attention_norm]),
+      mlp_norm_(weights.base[parameters.mlp_norm]),
+      qkv_bias_(weights.base[parameters.qkv_bias]),
+      q_norm_(weights.base[parameters.q_norm]),
+      k_norm_(weights.base[parameters.k_norm]),
       rotation_table_(std::move(rotation_table)) {}
 
 Rotation Block::RotationAt(const Tensor& positions) const {
@@ -33,40 +33,40 @@ BlockActivations Block::Activate(const Stream& stream, const RowContext& rows, c
                      .gate_up = take(gate_up_.Outputs())};
 
   kernels_.AddNorm(stream.residual, stream.delta, attention_norm_.value, shape_.norm_epsilon, a.input, a.normed);
-  qkv_.Forward(a.normed, a.qkv);
+  qkv_.Forward(a.normed, a.qkv, rows.dropout);
   const Tensor rotated = at::empty_like(a.qkv);
   kernels_.Rotate(a.qkv, RotationAt(rows.positions), rows.cache, rotated);
   a.attention_saved = rows.attention.Forward(rotated, rows.cache.pages, a.attended);
 
-  kernels_.AddNorm(a.input, output_.Forward(a.attended), mlp_norm_.value, shape_.norm_epsilon, a.mlp_input,
-                   a.mlp_normed);
-  gate_up_.Forward(a.mlp_normed, a.gate_up);
+  kernels_.AddNorm(a.input, output_.Forward(a.attended, rows.dropout), mlp_norm_.value, shape_.norm_epsilon,
+                   a.mlp_input, a.mlp_normed);
+  gate_up_.Forward(a.mlp_normed, a.gate_up, rows.dropout);
   return a;
 }
 
-Stream Block::Finish(const BlockActivations& activations) const {
+Stream Block::Finish(const BlockActivations& activations, DropoutKey dropout) const {
   const Tensor gated = at::empty({activations.gate_up.size(0), shape_.mlp_width}, activations.gate_up.options());
   kernels_.SwiGlu(activations.gate_up, gated);
-  return {activations.mlp_input, down_.Forward(gated)};
+  return {activations.mlp_input, down_.Forward(gated, dropout)};
 }
 
 void Block::Backward(const BlockActivations& activations, const Tensor& positions, const ForestAttention& attention,
-                     StreamGradient& gradient) const {
+                     DropoutKey dropout, StreamGradient& gradient) const {
   const BlockActivations& a = activations;
   {
-    const Tensor gated = down_.InputGradient(gradient.rounded);
+    const Tensor gated = down_.InputGradient(gradient.rounded, dropout);
     kernels_.SwiGluBackward(a.gate_up, gated);
-    down_.AccumulateGradient(gated, gradient.rounded);
+    down_.AccumulateGradient(gated, gradient.rounded, dropout);
   }
-  gradient.rounded = gate_up_.Backward(a.mlp_normed, a.gate_up);
+  gradient.rounded = gate_up_.Backward(a.mlp_normed, a.gate_up, dropout);
   kernels_.AddNormBackward(a.mlp_input, mlp_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
 
-  const Tensor d_attended = output_.Backward(a.attended, gradient.rounded);
+  const Tensor d_attended = output_.Backward(a.attended, gradient.rounded, dropout);
   const Rotation rotation = RotationAt(positions);
   const Tensor rotated = at::empty_like(a.qkv);
   kernels_.Rotate(a.qkv, rotation, {}, rotated);
   kernels_.RotateBackward(a.qkv, rotation, attention.Backward(rotated, a.attended, a.attention_saved, d_attended));
-  gradient.rounded = qkv_.Backward(a.normed, a.qkv);
+  gradient.rounded = qkv_.Backward(a.normed, a.qkv, dropout);
   kernels_.AddNormBackward(a.input, attention_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
 }
 

@@ -28,23 +28,24 @@ struct RowContext {
   Tensor positions;  // int32 [rows].
   const Attention& attention;
   CacheWrite cache;
+  DropoutKey dropout;
 };
 
 // One transformer layer.
 class Block {
  public:
   // `shape` and `kernels` outlive it.
-  Block(const ModelShape& shape, const Kernels& kernels, const Weights& weights, const BlockParameters& parameters,
+  Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights& weights, const BlockParameters& parameters,
         Tensor rotation_table);
 
   // All but the last projection, whose result no gradient needs. The block's summed input is written to `input`,
   // float32 [rows, width], from which this call can be repeated; the other activations come from `arena`.
   BlockActivations Activate(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena) const;
-  Stream Finish(const BlockActivations& activations) const;
+  Stream Finish(const BlockActivations& activations, DropoutKey dropout) const;
 
   // Turns the gradient of the output into that of the input. Overwrites the activations.
   void Backward(const BlockActivations& activations, const Tensor& positions, const ForestAttention& attention,
-                StreamGradient& gradient) const;
+                DropoutKey dropout, StreamGradient& gradient) const;
 
  private:
   Rotation RotationAt(const Tensor& positions) const;

@@ -1,54 +1,41 @@
 #include "engine/model/decoder.h"
 
-#include <numbers>
+#include "engine/model/rotation_table.h"
 
 namespace reins {
 
-Tensor RotationTable(const ModelShape& shape, int64_t positions) {
-  // In float32 and in transformers' order: at far positions its rounding is part of the model.
-  Tensor frequencies =
-      at::pow(shape.rope_theta, at::arange(0, shape.head_dim, 2, at::kFloat) / shape.head_dim).reciprocal();
-  if (const auto& scaling = shape.rope_scaling) {
-    const Tensor turns = frequencies * (static_cast<double>(scaling->original_max_positions) / (2 * std::numbers::pi));
-    const Tensor unscaled =
-        ((turns - scaling->low_freq_factor) / (scaling->high_freq_factor - scaling->low_freq_factor)).clamp(0, 1);
-    frequencies = (1 - unscaled) * frequencies / scaling->factor + unscaled * frequencies;
-  }
-  const Tensor angles = at::outer(at::arange(positions, at::kFloat), frequencies);
-  return at::cat({angles.cos(), angles.sin()}, 1);
-}
-
-Decoder::Decoder(const ModelShape& shape, const ParameterTable& table, const Weights& weights, const Kernels& kernels,
-                 int64_t max_positions)
+Decoder::Decoder(const ModelShape& shape, const ParameterTable& table, const ModelWeights& weights,
+                 const Kernels& kernels, int64_t max_positions)
     : shape_(shape),
       kernels_(kernels),
-      embedding_(weights[table.embedding]),
-      final_norm_(weights[table.final_norm]),
-      head_(weights[table.head]) {
+      embedding_(weights.base[table.embedding]),
+      final_norm_(weights.base[table.final_norm]),
+      head_(table.head, weights) {
   const Tensor rotation_table = RotationTable(shape, max_positions).to(device());
   blocks_.reserve(table.blocks.size());
-  for (const BlockParameters& block : table.blocks) blocks_.emplace_back(shape_, kernels, weights, block, rotation_table);
+  for (const BlockParameters& block : table.blocks)
+    blocks_.emplace_back(shape_, kernels, weights, block, rotation_table);
 }
 
 Tensor Decoder::Embed(const Tensor& tokens) const { return embedding_.value.index_select(0, tokens); }
 
 void Decoder::EmbedBackward(const Tensor& tokens, const Tensor& d_embeddings) const {
-  kernels_.AddRows(embedding_.gradient, tokens, d_embeddings);
+  if (embedding_.Trained()) kernels_.AddRows(embedding_.gradient, tokens, d_embeddings);
 }
 
 Tensor Decoder::Forward(const Tensor& embeddings, const Pass& pass, Tape* tape) const {
   const int64_t rows = embeddings.size(0);
   const at::TensorOptions wide = embeddings.options().dtype(at::kFloat);
   const bool keep_all = tape != nullptr && !tape->recompute;
+  Arena temporary;
+  Arena& kept = tape != nullptr ? tape->memory : temporary;
   Stream stream{.delta = embeddings};
   for (int64_t layer = 0; layer < shape_.layers; ++layer) {
-    Arena temporary;
-    Arena kept = tape != nullptr ? tape->memory.Lend(layer) : Arena();
     const CacheWrite cache = pass.cache != nullptr ? CacheWrite{pass.cache->Pages(layer), pass.slots} : CacheWrite{};
     const Tensor input = kept.Take(rows, shape_.width, wide);
-    const BlockActivations activations =
-        blocks_[layer].Activate(stream, {pass.positions, pass.attention, cache}, input, keep_all ? kept : temporary);
-    stream = blocks_[layer].Finish(activations);
+    const BlockActivations activations = blocks_[layer].Activate(
+        stream, {pass.positions, pass.attention, cache, pass.dropout}, input, keep_all ? kept : temporary);
+    stream = blocks_[layer].Finish(activations, pass.dropout);
     if (tape != nullptr) tape->blocks.push_back(keep_all ? activations : BlockActivations{.input = input});
   }
   const Tensor sum = at::empty({rows, shape_.width}, wide);
@@ -58,8 +45,7 @@ Tensor Decoder::Forward(const Tensor& embeddings, const Pass& pass, Tape* tape) 
   return hidden;
 }
 
-Tensor Decoder::Backward(const Tensor& d_hidden, const Tensor& positions, const ForestAttention& attention,
-                         Tape& tape) const {
+Tensor Decoder::Backward(const Tensor& d_hidden, const Pass& pass, const ForestAttention& attention, Tape& tape) const {
   StreamGradient gradient{at::zeros_like(tape.final_input), d_hidden};
   kernels_.AddNormBackward(tape.final_input, final_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
   tape.final_input.reset();
@@ -68,21 +54,22 @@ Tensor Decoder::Backward(const Tensor& d_hidden, const Tensor& positions, const 
     tape.blocks.pop_back();
     if (tape.recompute) {
       Arena temporary;
-      activations = block->Activate({.residual = activations.input}, {positions, attention}, activations.input, temporary);
+      activations = block->Activate({.residual = activations.input}, {pass.positions, attention, {}, pass.dropout},
+                                    activations.input, temporary);
     }
-    block->Backward(activations, positions, attention, gradient);
+    block->Backward(activations, pass.positions, attention, pass.dropout, gradient);
   }
   return gradient.exact;
 }
 
-Tensor Decoder::Logits(const Tensor& hidden) const {
-  Tensor logits = at::empty({hidden.size(0), shape_.vocab}, hidden.options().dtype(at::kFloat));
-  head_.Forward(hidden, logits);
+Tensor Decoder::Logits(const Tensor& hidden, DropoutKey dropout) const {
+  Tensor logits = at::empty({hidden.size(0), head_.Outputs()}, hidden.options().dtype(at::kFloat));
+  head_.Forward(hidden, logits, dropout);
   return logits;
 }
 
-Tensor Decoder::LogitsBackward(const Tensor& hidden, const Tensor& d_logits) const {
-  return head_.Backward(hidden, d_logits);
+Tensor Decoder::LogitsBackward(const Tensor& hidden, const Tensor& d_logits, DropoutKey dropout) const {
+  return head_.Backward(hidden, d_logits, dropout);
 }
 
 }  // namespace reins

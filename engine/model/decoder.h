@@ -14,11 +14,12 @@ struct Pass {
   // With a cache, each row's key and value are written to its slot before attention.
   const KvCache* cache = nullptr;
   Tensor slots;
+  DropoutKey dropout;
 };
 
 // What a forward pass keeps for the backward pass, in memory borrowed from an idle cache.
 struct Tape {
-  const KvCache& memory;
+  Arena memory;
   bool recompute = false;  // Keep only each block's input.
   std::vector<BlockActivations> blocks;
   Tensor final_input;
@@ -28,7 +29,7 @@ struct Tape {
 class Decoder {
  public:
   // `kernels` outlives it. Positions are below `max_positions`.
-  Decoder(const ModelShape& shape, const ParameterTable& table, const Weights& weights, const Kernels& kernels,
+  Decoder(const ModelShape& shape, const ParameterTable& table, const ModelWeights& weights, const Kernels& kernels,
           int64_t max_positions);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
@@ -44,12 +45,12 @@ class Decoder {
   // Embeddings to normed hidden states, both [rows, width].
   Tensor Forward(const Tensor& embeddings, const Pass& pass, Tape* tape = nullptr) const;
   // Adds to the weights' gradients, block by block, and returns the embeddings' in float32. Uses up tape and d_hidden.
-  Tensor Backward(const Tensor& d_hidden, const Tensor& positions, const ForestAttention& attention, Tape& tape) const;
+  Tensor Backward(const Tensor& d_hidden, const Pass& pass, const ForestAttention& attention, Tape& tape) const;
 
-  // Hidden states to float32 [rows, vocab].
-  Tensor Logits(const Tensor& hidden) const;
+  // Hidden states to float32 [rows, vocab], or [rows, 1] with a scalar head.
+  Tensor Logits(const Tensor& hidden, DropoutKey dropout = {}) const;
   // Returns the gradient of the hidden states. d_logits has the compute type.
-  Tensor LogitsBackward(const Tensor& hidden, const Tensor& d_logits) const;
+  Tensor LogitsBackward(const Tensor& hidden, const Tensor& d_logits, DropoutKey dropout) const;
 
  private:
   ModelShape shape_;
@@ -59,8 +60,5 @@ class Decoder {
   std::vector<Block> blocks_;
   Linear head_;
 };
-
-// float32 [positions, head_dim] on the CPU: the cosines of each position's angles, then the sines.
-Tensor RotationTable(const ModelShape& shape, int64_t positions);
 
 }  // namespace reins

@@ -1,40 +1,84 @@
 #include "engine/model/linear.h"
 
-namespace reins {
-namespace {
+#include "base/random.h"
+#include "engine/kernels/product.h"
+#include "spec/adapters.h"
 
-// out = a b + keep * out, where out may be wider than a and b.
-void Product(const Tensor& a, const Tensor& b, const Tensor& out, int keep) {
-  if (a.scalar_type() == out.scalar_type()) {
-    out.addmm_(a, b, keep);
-  } else if (out.is_cuda()) {
-    at::addmm_outf(out, a, b, out.scalar_type(), keep, 1, Writable(out));
-  } else if (keep == 0) {
-    out.copy_(a.mm(b));  // CPUs have no such product, and here b is a whole weight: too large to widen.
-  } else {
-    out.addmm_(a.to(out.dtype()), b.to(out.dtype()), keep);
+namespace reins {
+
+Linear::Linear(const Projection& projection, const ModelWeights& weights) : weight_(weights.base[projection.weight]) {
+  if (!weights.adapters) return;
+  const Adapters& adapters = *weights.adapters;
+  // A scalar head is no module to adapt: it is trained whole.
+  if (projection.modules.empty()) weight_ = adapters.Find(kScalarHead);
+  int64_t first_output = 0;
+  for (const auto& [module, outputs] : projection.modules) {
+    const Parameter a = adapters.Find(module + kLoraA);
+    if (a) adapters_.push_back({first_output, a, adapters.Find(module + kLoraB)});
+    first_output += outputs;
+  }
+  scale_ = adapters.settings.alpha / static_cast<double>(adapters.settings.rank);
+  dropout_ = adapters.settings.dropout;
+  dropout_side_ = adapters.settings.dropout_before ? Side::kInput : Side::kOutput;
+}
+
+void Linear::Forward(const Tensor& x, const Tensor& y, DropoutKey dropout) const {
+  SetToProduct(y, x, weight_.value.t());
+  AddAdapters(x, y, dropout);
+}
+
+Tensor Linear::Forward(const Tensor& x, DropoutKey dropout) const {
+  Tensor y = Product(x, weight_.value.t());
+  AddAdapters(x, y, dropout);
+  return y;
+}
+
+void Linear::AddAdapters(const Tensor& x, const Tensor& y, DropoutKey dropout) const {
+  for (const Adapter& adapter : adapters_) {
+    const Tensor low = Product(Dropped(x, Side::kInput, adapter, dropout), adapter.a.value.t());
+    AddDropped(adapter.Share(y), low, adapter.b.value.t(), Side::kOutput, adapter, dropout);
   }
 }
 
-Tensor Product(const Tensor& a, const Tensor& b) {
-  Tensor out = at::empty({a.size(0), b.size(1)}, a.options());
-  Product(a, b, out, 0);
-  return out;
+Tensor Linear::InputGradient(const Tensor& d_y, DropoutKey dropout) const {
+  Tensor d_x = Product(d_y, weight_.value);
+  for (const Adapter& adapter : adapters_) {
+    const Tensor d_low = Product(Dropped(adapter.Share(d_y), Side::kOutput, adapter, dropout), adapter.b.value);
+    AddDropped(d_x, d_low, adapter.a.value, Side::kInput, adapter, dropout);
+  }
+  return d_x;
 }
 
-}  // namespace
+void Linear::AccumulateGradient(const Tensor& x, const Tensor& d_y, DropoutKey dropout) const {
+  if (weight_.Trained()) AddProduct(weight_.gradient, d_y.t(), x);
+  for (const Adapter& adapter : adapters_) {
+    const Tensor input = Dropped(x, Side::kInput, adapter, dropout);
+    const Tensor d_output = Dropped(adapter.Share(d_y), Side::kOutput, adapter, dropout);
+    AddProduct(adapter.b.gradient, d_output.t(), Product(input, adapter.a.value.t()), scale_);
+    AddProduct(adapter.a.gradient, Product(d_output, adapter.b.value).t(), input, scale_);
+  }
+}
 
-void Linear::Forward(const Tensor& x, const Tensor& y) const { Product(x, weight_.value.t(), y, 0); }
+Tensor Linear::Backward(const Tensor& x, const Tensor& d_y, DropoutKey dropout) const {
+  AccumulateGradient(x, d_y, dropout);
+  return InputGradient(d_y, dropout);
+}
 
-Tensor Linear::Forward(const Tensor& x) const { return Product(x, weight_.value.t()); }
+Tensor Linear::Dropped(const Tensor& x, Side side, const Adapter& adapter, DropoutKey dropout) const {
+  if (!Drops(side, dropout)) return x;
+  const at::Generator generator = KeyedGenerator(x.device(), SubKey(*dropout, adapter.a.value.storage_offset()));
+  const Tensor kept = at::empty(x.sizes(), x.options().dtype(at::kBool)).bernoulli_(1 - dropout_, generator);
+  return (x * kept).div_(1 - dropout_);
+}
 
-Tensor Linear::InputGradient(const Tensor& d_y) const { return Product(d_y, weight_.value); }
-
-void Linear::AccumulateGradient(const Tensor& x, const Tensor& d_y) const { Product(d_y.t(), x, weight_.gradient, 1); }
-
-Tensor Linear::Backward(const Tensor& x, const Tensor& d_y) const {
-  AccumulateGradient(x, d_y);
-  return InputGradient(d_y);
+// out += scale * Dropped(a b).
+void Linear::AddDropped(const Tensor& out, const Tensor& a, const Tensor& b, Side side, const Adapter& adapter,
+                        DropoutKey dropout) const {
+  if (Drops(side, dropout)) {
+    out.add_(Dropped(Product(a, b), side, adapter, dropout), scale_);
+  } else {
+    AddProduct(out, a, b, scale_);
+  }
 }
 
 }  // namespace reins

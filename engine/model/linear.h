@@ -1,27 +1,54 @@
 #pragma once
 
-#include "engine/kernels/kernels.h"
+#include <optional>
+#include <vector>
+
+#include "engine/model/weights.h"
 
 namespace reins {
 
-// y = x W^T, with W [outputs, inputs]. It adds to its own float32 gradient, inside the product.
+// Keys the masks of LoRA's dropout, so that a backward pass or a recomputation draws them again. Unset, nothing drops.
+using DropoutKey = std::optional<uint64_t>;
+
+// y = x W^T, with W [outputs, inputs], plus any low-rank adapters. What is trained adds to its own float32 gradient,
+// inside the product.
 class Linear {
  public:
-  explicit Linear(Parameter weight) : weight_(std::move(weight)) {}
+  Linear(const Projection& projection, const ModelWeights& weights);
 
   int64_t Outputs() const { return weight_.value.size(0); }
 
   // `y` has the compute type or is float32.
-  void Forward(const Tensor& x, const Tensor& y) const;
-  Tensor Forward(const Tensor& x) const;
+  void Forward(const Tensor& x, const Tensor& y, DropoutKey dropout) const;
+  Tensor Forward(const Tensor& x, DropoutKey dropout) const;
 
-  Tensor InputGradient(const Tensor& d_y) const;
-  void AccumulateGradient(const Tensor& x, const Tensor& d_y) const;
+  Tensor InputGradient(const Tensor& d_y, DropoutKey dropout) const;
+  void AccumulateGradient(const Tensor& x, const Tensor& d_y, DropoutKey dropout) const;
   // Both of the above.
-  Tensor Backward(const Tensor& x, const Tensor& d_y) const;
+  Tensor Backward(const Tensor& x, const Tensor& d_y, DropoutKey dropout) const;
 
  private:
+  enum class Side : uint8_t { kInput, kOutput };
+
+  // Adds scale * x A^T B^T to some of the outputs.
+  struct Adapter {
+    int64_t first_output;
+    Parameter a, b;
+
+    Tensor Share(const Tensor& y) const { return y.narrow(1, first_output, b.value.size(0)); }
+  };
+
+  void AddAdapters(const Tensor& x, const Tensor& y, DropoutKey dropout) const;
+  bool Drops(Side side, DropoutKey dropout) const { return dropout && dropout_ > 0 && side == dropout_side_; }
+  Tensor Dropped(const Tensor& x, Side side, const Adapter& adapter, DropoutKey dropout) const;
+  void AddDropped(const Tensor& out, const Tensor& a, const Tensor& b, Side side, const Adapter& adapter,
+                  DropoutKey dropout) const;
+
   Parameter weight_;
+  std::vector<Adapter> adapters_;
+  double scale_ = 0;
+  double dropout_ = 0;
+  Side dropout_side_ = Side::kOutput;
 };
 
 }  // namespace reins

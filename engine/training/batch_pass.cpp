@@ -1,143 +1,182 @@
 #include "engine/training/batch_pass.h"
 
-#include <numeric>
-
+#include "base/random.h"
 #include "spec/packing.h"
 
 namespace reins {
 namespace {
 
-// Keeps a step with nothing to train on at a loss of 0.
-constexpr double kEpsilon = 1e-8;
+// One model's view of a forest.
+struct ForestPass {
+  ForestPass(const Decoder& decoder, const Forest& forest, DropoutKey dropout)
+      : tokens(Upload(forest.tokens, decoder.device())),
+        attention(decoder.kernels().AttendOver(forest, decoder.shape(), decoder.device())),
+        pass{.positions = Upload(forest.positions, decoder.device()), .attention = *attention, .dropout = dropout} {}
 
-// A batch without a mask has all of it set.
-std::vector<float> MaskOrOnes(const Columns& columns, const char* name, size_t size) {
-  const auto found = columns.find(name);
-  return found != columns.end() ? found->second : std::vector<float>(size, 1);
+  Tensor tokens;
+  std::unique_ptr<ForestAttention> attention;
+  Pass pass;
+};
+
+Tensor HiddenStates(const Decoder& decoder, const Forest& forest) {
+  const ForestPass rows(decoder, forest, {});
+  return decoder.Forward(decoder.Embed(rows.tokens), rows.pass);
+}
+
+// Autograd sees only the loss, which is a few operations on vectors. `slice` makes the loss's input from outputs.
+template <typename Slice>
+Tensor GradientOf(const Loss& loss, const Tensor& outputs, const Slice& slice) {
+  const Tensor leaf = outputs.detach().requires_grad_();
+  loss.Value(slice(leaf)).backward();
+  return leaf.grad();
 }
 
 }  // namespace
 
-BatchPass::BatchPass(const Decoder& decoder, const MemoryPlan& plan, const Batch& batch, const Sampling& sampling)
-    : decoder_(decoder), plan_(plan), batch_(batch), sampling_(sampling), offsets_(batch.TokenOffsets()) {
-  const std::vector<float> mask = MaskOrOnes(batch.per_token, column::kTokenMask, offsets_.back());
+struct BatchPass::MicroBatch {
+  struct Chunk {
+    int64_t begin, end;  // Among the batch's scored tokens.
+    Tensor rows;         // int64: where they are in the forest.
+  };
+
+  DropoutKey HeadDropout(size_t chunk) const { return dropout ? DropoutKey(SubKey(*dropout, chunk)) : dropout; }
+
+  std::vector<Chunk> chunks;
+  Tensor hidden;
+  Tensor teacher_hidden;
+  DropoutKey dropout;
+};
+
+BatchPass::BatchPass(const Scorer& scorer, const MemoryPlan& plan, const Batch& batch)
+    : scorer_(scorer), plan_(plan), batch_(batch), offsets_(batch.TokenOffsets()) {
+  const auto mask = batch.per_token.find(column::kTokenMask);
   Tokens targets;
   int64_t index = 0;
   for (const Sample& sample : batch.samples) {
     for (const TokenId token : sample.tokens) {
-      if (mask[index] != 0) {
+      if (mask == batch.per_token.end() || mask->second[index] != 0) {
         scored_.push_back(index);
         targets.push_back(token);
       }
       ++index;
     }
   }
-  targets_ = Upload(targets, decoder.device());
-  log_probs_ = at::empty({2, std::ssize(scored_)}, targets_.options().dtype(at::kFloat));
-  if (sampling.Truncates()) {
-    truncation_ = Upload<float>({sampling_.inverse_temperature, sampling_.top_k, sampling_.top_p}, decoder.device())
-                      .unsqueeze(0);
+  targets_ = Upload(targets, scorer.decoder.device());
+  outputs_ = at::empty({scorer.readout.rows, std::ssize(scored_)}, targets_.options().dtype(at::kFloat));
+}
+
+std::vector<float> BatchPass::Score() {
+  Run(nullptr);
+  return DownloadScores();
+}
+
+Accumulated BatchPass::Evaluate(const Loss& loss, const Denominators& denominators) {
+  Run(nullptr);
+  return Summarize(loss, {batch_, scored_, denominators, outputs_});
+}
+
+Accumulated BatchPass::Train(const Loss& loss, const Denominators& denominators, const KvCache& memory,
+                             uint64_t dropout_key) {
+  const ScoredTokens tokens(batch_, scored_, denominators, outputs_);
+  const Objective objective{loss, tokens, memory, dropout_key};
+  Run(&objective);
+  return Summarize(loss, tokens);
+}
+
+void BatchPass::Run(const Objective* objective) {
+  int64_t next = 0;
+  for (const Forest& forest : PackForests(batch_, plan_.micro_batch_tokens, scorer_.samples_together)) {
+    int64_t begin = next;
+    std::vector<int64_t> rows;
+    for (const Tree& tree : forest.trees) {
+      for (const Segment& branch : tree.branches) {
+        for (; next < std::ssize(scored_) && scored_[next] < offsets_[branch.source + 1]; ++next) {
+          rows.push_back(branch.begin + scored_[next] - offsets_[branch.source]);
+        }
+      }
+    }
+    if (rows.empty()) continue;
+
+    MicroBatch micro;
+    for (const Tensor& chunk : Upload(rows, outputs_.device()).chunk(CeilDiv(std::ssize(rows), plan_.head_rows))) {
+      micro.chunks.push_back({begin, begin + chunk.numel(), chunk});
+      begin += chunk.numel();
+    }
+    if (scorer_.teacher != nullptr) micro.teacher_hidden = HiddenStates(*scorer_.teacher, forest);
+    if (objective != nullptr) {
+      Learn(forest, micro, *objective);
+    } else {
+      micro.hidden = HiddenStates(scorer_.decoder, forest);
+      for (size_t chunk = 0; chunk < micro.chunks.size(); ++chunk) Read(micro, chunk);
+    }
   }
 }
 
-std::vector<float> BatchPass::LogProbs() {
-  Run(nullptr);
-  return DownloadLogProbs();
+void BatchPass::Learn(const Forest& forest, MicroBatch& micro, const Objective& objective) {
+  const Decoder& decoder = scorer_.decoder;
+  micro.dropout = SubKey(objective.dropout_key, forest.first_sample);
+  const ForestPass rows(decoder, forest, micro.dropout);
+  Tape tape{objective.memory.Lend(), /*recompute=*/forest.Rows() > plan_.stored_tokens};
+  micro.hidden = decoder.Forward(decoder.Embed(rows.tokens), rows.pass, &tape);
+
+  // A loss on whole samples knows no gradient until it has every output, and only the last chunk's logits are kept.
+  const int64_t first = micro.chunks.front().begin;
+  Tensor d_all_outputs;
+  Reading reading;
+  if (objective.loss.NeedsWholeSamples()) {
+    for (size_t chunk = 0; chunk < micro.chunks.size(); ++chunk) {
+      reading = {};
+      reading = Read(micro, chunk);
+    }
+    d_all_outputs =
+        GradientOf(objective.loss, outputs_.slice(1, first, micro.chunks.back().end), [&](const Tensor& leaf) {
+          return objective.tokens.SliceSamples(static_cast<int64_t>(forest.first_sample),
+                                               static_cast<int64_t>(forest.end_sample), leaf);
+        });
+  }
+
+  const Tensor d_hidden = at::zeros_like(micro.hidden);
+  for (size_t index = micro.chunks.size(); index-- > 0; reading = {}) {
+    const MicroBatch::Chunk& chunk = micro.chunks[index];
+    if (!reading.backward) reading = Read(micro, index);
+    const Tensor d_outputs = d_all_outputs.defined()
+                                 ? d_all_outputs.slice(1, chunk.begin - first, chunk.end - first)
+                                 : GradientOf(objective.loss, reading.outputs, [&](const Tensor& leaf) {
+                                     return objective.tokens.SliceTokens(chunk.begin, chunk.end, leaf);
+                                   });
+    d_hidden.index_copy_(0, chunk.rows,
+                         decoder.LogitsBackward(micro.hidden.index_select(0, chunk.rows), reading.backward(d_outputs),
+                                                micro.HeadDropout(index)));
+  }
+  decoder.EmbedBackward(rows.tokens, decoder.Backward(d_hidden, rows.pass, *rows.attention, tape));
 }
 
-Accumulated BatchPass::Train(const Loss& loss, const Denominators& denominators, const KvCache& memory) {
-  const Objective objective{loss, memory, UploadColumns(denominators)};
-  Run(&objective);
+Reading BatchPass::Read(const MicroBatch& micro, size_t chunk) {
+  const auto& [begin, end, rows] = micro.chunks[chunk];
+  LogitChunk logits{scorer_.decoder.kernels(), micro.hidden.scalar_type(),
+                    scorer_.decoder.Logits(micro.hidden.index_select(0, rows), micro.HeadDropout(chunk)),
+                    targets_.slice(0, begin, end)};
+  if (scorer_.teacher != nullptr)
+    logits.teacher_logits = scorer_.teacher->Logits(micro.teacher_hidden.index_select(0, rows));
+  Reading reading = scorer_.readout.read(logits);
+  outputs_.slice(1, begin, end).copy_(reading.outputs);
+  return reading;
+}
 
-  const std::map<std::string, Tensor> described = loss.Describe(objective.tokens);
+Accumulated BatchPass::Summarize(const Loss& loss, const ScoredTokens& tokens) const {
+  LossMetrics described = loss.Describe(tokens);
+  described["loss"] = loss.Value(tokens);
   std::vector<Tensor> scalars;
   scalars.reserve(described.size());
   for (const auto& [name, scalar] : described) scalars.push_back(scalar.to(at::kDouble));
   const std::vector<double> values = Download<double>(at::stack(scalars));
-  Accumulated result{DownloadLogProbs(), {}};
+  Accumulated result{DownloadScores(), {}};
   for (const auto& [name, scalar] : described) result.metrics.emplace(name, values[result.metrics.size()]);
   return result;
 }
 
-void BatchPass::Run(const Objective* objective) {
-  const at::Device device = decoder_.device();
-  auto next = scored_.begin();
-  for (const Forest& forest : PackForests(batch_, plan_.micro_batch_tokens)) {
-    std::vector<int64_t> scored_rows;
-    for (const Tree& tree : forest.trees) {
-      for (const Segment& branch : tree.branches) {
-        for (; next != scored_.end() && *next < offsets_[branch.source + 1]; ++next) {
-          scored_rows.push_back(branch.begin + *next - offsets_[branch.source]);
-        }
-      }
-    }
-    if (scored_rows.empty()) continue;
-
-    const Tensor rows = Upload(scored_rows, device);
-    const Tensor tokens = Upload(forest.tokens, device);
-    const auto attention = decoder_.kernels().AttendOver(forest, decoder_.shape(), device);
-    const Pass pass{Upload(forest.positions, device), *attention};
-    std::optional<Tape> tape;
-    if (objective != nullptr) tape.emplace(Tape{objective->memory, /*recompute=*/forest.Rows() > plan_.stored_tokens});
-    const Tensor hidden = decoder_.Forward(decoder_.Embed(tokens), pass, tape ? &*tape : nullptr);
-
-    const Tensor d_hidden = tape ? at::zeros_like(hidden) : Tensor();
-    for (const Tensor& chunk : rows.chunk(CeilDiv(rows.numel(), plan_.head_rows))) {
-      const Tensor d_chunk = Score(hidden.index_select(0, chunk), objective);
-      if (tape) d_hidden.index_copy_(0, chunk, d_chunk);
-    }
-    if (tape) decoder_.EmbedBackward(tokens, decoder_.Backward(d_hidden, pass.positions, *attention, *tape));
-  }
-}
-
-Tensor BatchPass::Score(const Tensor& hidden, const Objective* objective) {
-  const Kernels& kernels = decoder_.kernels();
-  const int64_t begin = std::exchange(done_, done_ + hidden.size(0));
-  TargetedLogits input{decoder_.Logits(hidden), targets_.slice(0, begin, done_), {}, sampling_.inverse_temperature};
-  if (truncation_.defined()) input.thresholds = kernels.Thresholds(input.logits, truncation_);
-  const Tensor log_probs = kernels.LogProbs(input);
-  log_probs_.slice(1, begin, done_).copy_(log_probs);
-  if (objective == nullptr) return {};
-
-  // Autograd sees only the loss, which is a few operations on vectors.
-  const Tensor leaf = log_probs.detach().requires_grad_();
-  ScoredTokens tokens = objective->tokens.Slice(begin, done_);
-  tokens.log_prob = leaf[0];
-  tokens.untruncated_log_prob = leaf[1];
-  objective->loss.Value(tokens).backward();
-
-  const Tensor d_logits = at::empty_like(input.logits, hidden.options());
-  kernels.LogProbsBackward(input, log_probs, leaf.grad().contiguous(), d_logits);
-  return decoder_.LogitsBackward(hidden, d_logits);
-}
-
-ScoredTokens BatchPass::UploadColumns(const Denominators& denominators) const {
-  const std::vector<float> token_mask = MaskOrOnes(batch_.per_token, column::kTokenMask, offsets_.back());
-  const std::vector<float> sample_mask = MaskOrOnes(batch_.per_sample, column::kSampleMask, batch_.samples.size());
-  std::vector<float> token_weight(token_mask.size());
-  std::vector<float> sequence_weight(token_mask.size());
-  for (size_t i = 0; i < batch_.samples.size(); ++i) {
-    const double length = std::accumulate(token_mask.begin() + offsets_[i], token_mask.begin() + offsets_[i + 1], 0.0);
-    for (int64_t t = offsets_[i]; t < offsets_[i + 1]; ++t) {
-      const double mask = token_mask[t] * sample_mask[i];
-      token_weight[t] = static_cast<float>(mask / (denominators.tokens + kEpsilon));
-      sequence_weight[t] = static_cast<float>(mask / (length + kEpsilon) / (denominators.sequences + kEpsilon));
-    }
-  }
-
-  const auto upload_scored = [&](const std::vector<float>& column) {
-    std::vector<float> values;
-    values.reserve(scored_.size());
-    for (const int64_t index : scored_) values.push_back(column[index]);
-    return Upload(values, decoder_.device());
-  };
-  ScoredTokens tokens{log_probs_[0], log_probs_[1], upload_scored(token_weight), upload_scored(sequence_weight), {}};
-  for (const auto& [name, column] : batch_.per_token) tokens.columns[name] = upload_scored(column);
-  return tokens;
-}
-
-std::vector<float> BatchPass::DownloadLogProbs() const {
-  const std::vector<float> scores = Download<float>(log_probs_[0]);
+std::vector<float> BatchPass::DownloadScores() const {
+  const std::vector<float> scores = Download<float>(outputs_[Reading::kScore]);
   std::vector<float> all(offsets_.back());
   for (size_t i = 0; i < scored_.size(); ++i) all[scored_[i]] = scores[i];
   return all;

@@ -8,43 +8,50 @@
 
 namespace reins {
 
-// Takes a batch through a decoder as packed forests, and scores the tokens whose mask is set. Logits exist only for
-// those tokens, a chunk at a time. The host waits for the device once, at the end.
+// A model, and what is read off its head.
+struct Scorer {
+  const Decoder& decoder;
+  Readout readout;
+  const Decoder* teacher = nullptr;  // Runs on the same tokens, for the readout.
+  size_t samples_together = 1;
+};
+
+// Takes a batch through a model as packed forests, and scores the tokens whose mask is set. Logits exist only for
+// those tokens, a chunk at a time. The host waits for the device once, at the end. Make one call on it.
 class BatchPass {
  public:
-  // The first three outlive it.
-  BatchPass(const Decoder& decoder, const MemoryPlan& plan, const Batch& batch, const Sampling& sampling);
+  // The arguments outlive it.
+  BatchPass(const Scorer& scorer, const MemoryPlan& plan, const Batch& batch);
 
-  // One value for each of the batch's tokens, 0 where it is masked.
-  std::vector<float> LogProbs();
-
-  // Also adds the loss's gradient to the decoder's. Overwrites `memory`.
-  Accumulated Train(const Loss& loss, const Denominators& denominators, const KvCache& memory);
+  // One score for each of the batch's tokens, 0 where it is masked.
+  std::vector<float> Score();
+  Accumulated Evaluate(const Loss& loss, const Denominators& denominators);
+  // Also adds the loss's gradient to the model's. Overwrites `memory`.
+  Accumulated Train(const Loss& loss, const Denominators& denominators, const KvCache& memory, uint64_t dropout_key);
 
  private:
   struct Objective {
     const Loss& loss;
+    const ScoredTokens& tokens;
     const KvCache& memory;
-    ScoredTokens tokens;
+    uint64_t dropout_key;
   };
+  struct MicroBatch;
 
   void Run(const Objective* objective);
-  // Scores the next hidden.size(0) tokens. With an objective, returns the gradient of `hidden`.
-  Tensor Score(const Tensor& hidden, const Objective* objective);
-  ScoredTokens UploadColumns(const Denominators& denominators) const;
-  std::vector<float> DownloadLogProbs() const;
+  void Learn(const Forest& forest, MicroBatch& micro, const Objective& objective);
+  // Writes the outputs of one chunk of the micro-batch.
+  Reading Read(const MicroBatch& micro, size_t chunk);
+  Accumulated Summarize(const Loss& loss, const ScoredTokens& tokens) const;
+  std::vector<float> DownloadScores() const;
 
-  const Decoder& decoder_;
+  const Scorer& scorer_;
   const MemoryPlan& plan_;
   const Batch& batch_;
-  SamplingRow sampling_;
-  Tensor truncation_;  // `sampling_` on the device, if it cuts any logits.
   std::vector<int64_t> offsets_;
-
   std::vector<int64_t> scored_;  // Indices into per-token columns. Packing keeps this order.
   Tensor targets_;               // int32 [scored].
-  Tensor log_probs_;             // float32 [2, scored].
-  int64_t done_ = 0;
+  Tensor outputs_;               // float32 [the readout's rows, scored].
 };
 
 }  // namespace reins

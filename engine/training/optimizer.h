@@ -1,5 +1,8 @@
 #pragma once
 
+#include <filesystem>
+
+#include "engine/engine.h"
 #include "engine/model/weights.h"
 #include "spec/settings.h"
 #include "spec/training.h"
@@ -10,8 +13,8 @@ namespace reins {
 // learning rate is too small to move a bfloat16 weight.
 class Optimizer {
  public:
-  // `master` is the flat float32 starting weights. `kernels` outlives it.
-  Optimizer(const Tensor& master, int64_t matrix_elements, at::ScalarType compute, const Kernels& kernels,
+  // `master` is the flat float32 starting weights. `layout` and `kernels` outlive it.
+  Optimizer(const Tensor& master, const ParameterLayout& layout, at::ScalarType compute, const Kernels& kernels,
             const AdamWSettings& settings);
 
   Weights weights() const { return {state_.weight, state_.gradient}; }
@@ -21,10 +24,14 @@ class Optimizer {
   // Waits for the gradient, but not for the update.
   Applied Step(const OptimizerRates& rates);
 
+  // As Engine::SaveState and Engine::LoadState.
+  StateWriter Save(bool with_moments) const;
+  void Load(const std::filesystem::path& folder);
+
  private:
   const Kernels& kernels_;
   AdamWSettings settings_;
-  int64_t matrix_elements_;
+  const ParameterLayout& layout_;
   AdamWState state_;
   int64_t steps_ = 0;
 };

@@ -30,8 +30,10 @@ std::vector<Forest> AwkwardForests() {
 }
 
 std::vector<ModelShape> AwkwardHeads() {
-  return {{.heads = 12, .kv_heads = 2, .head_dim = 128}, {.heads = 16, .kv_heads = 8, .head_dim = 128},
-          {.heads = 14, .kv_heads = 2, .head_dim = 64},  {.heads = 3, .kv_heads = 3, .head_dim = 32},
+  return {{.heads = 12, .kv_heads = 2, .head_dim = 128},
+          {.heads = 16, .kv_heads = 8, .head_dim = 128},
+          {.heads = 14, .kv_heads = 2, .head_dim = 64},
+          {.heads = 3, .kv_heads = 3, .head_dim = 32},
           {.heads = 40, .kv_heads = 1, .head_dim = 16}};
 }
 
@@ -53,10 +55,11 @@ TEST(PlainAttention, MatchesLibtorchUnderTheForestsMask) {
     const Tensor qkv = at::randn({forest.Rows(), shape.QkvWidth()}).requires_grad_();
     const Tensor d_out = at::randn({forest.Rows(), shape.QueryWidth()});
     const Qkv x = SplitHeads(qkv, shape);
-    const Tensor expected = at::scaled_dot_product_attention(x.q.transpose(0, 1), x.k.transpose(0, 1), x.v.transpose(0, 1),
-                                                             visible.tril(), 0, false, std::nullopt, /*enable_gqa=*/true)
-                                .transpose(0, 1)
-                                .flatten(1);
+    const Tensor expected =
+        at::scaled_dot_product_attention(x.q.transpose(0, 1), x.k.transpose(0, 1), x.v.transpose(0, 1), visible.tril(),
+                                         0, false, std::nullopt, /*enable_gqa=*/true)
+            .transpose(0, 1)
+            .flatten(1);
     expected.backward(d_out);
 
     const auto attention = PlainKernels().AttendOver(forest, shape, at::kCPU);
@@ -90,7 +93,8 @@ TEST_F(FusedTest, PrefillAttention) {
     ExpectTwinsAgree(
         [&](const Kernels& kernels) {
           const Tensor out = Poisoned({forest.Rows(), shape.QueryWidth()});
-          kernels.AttendOver(forest, shape, Gpu()->Torch())->Forward(Random({forest.Rows(), shape.QkvWidth()}), {}, out);
+          kernels.AttendOver(forest, shape, Gpu()->Torch())
+              ->Forward(Random({forest.Rows(), shape.QkvWidth()}), {}, out);
           return std::vector{out};
         },
         kAttentionRounding);

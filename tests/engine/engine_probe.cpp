@@ -13,32 +13,88 @@ std::optional<double> Optional(const Json& value) {
   return value.is_null() ? std::nullopt : std::optional(value.get<double>());
 }
 
+PolicyLossSettings ReadPolicyLoss(const Json& loss) {
+  const std::map<Json, ImportanceTruncation> truncations{{nullptr, ImportanceTruncation::kNone},
+                                                         {"tis", ImportanceTruncation::kTis},
+                                                         {"icepop", ImportanceTruncation::kIcepop},
+                                                         {"seq-mask-tis", ImportanceTruncation::kSequenceMask}};
+  return {.ratio_clip_min = loss.at("ratio_clip_min"),
+          .ratio_clip_max = loss.at("ratio_clip_max"),
+          .ratio_clip_c = Optional(loss.at("ratio_clip_c")),
+          .token_level_loss = loss.at("token_level_loss"),
+          .use_importance_sampling_correction = loss.at("use_importance_sampling_correction"),
+          .kl_penalty = loss.at("kl_penalty"),
+          .kl_estimator = static_cast<KlEstimator>(loss.at("kl_estimator").get<int>() - 1),
+          .kl_input_clamp = Optional(loss.at("kl_input_clamp")),
+          .kl_output_clamp = Optional(loss.at("kl_output_clamp")),
+          .use_on_policy_kl_approximation = loss.at("use_on_policy_kl_approximation"),
+          .force_on_policy_ratio = loss.at("force_on_policy_ratio"),
+          .disable_ppo_ratio = loss.at("disable_ppo_ratio"),
+          .sequence_level_importance_ratios = loss.at("sequence_level_importance_ratios"),
+          .use_cispo = loss.at("use_cispo"),
+          .truncation = truncations.at(loss.at("truncation")),
+          .truncation_min = loss.at("truncation_min"),
+          .truncation_max = loss.at("truncation_max"),
+          .positive_example_nll_weight = loss.at("positive_example_nll_weight")};
+}
+
+LossSettings ReadLoss(const Json& loss) {
+  const std::string kind = loss.at("kind");
+  if (kind == "policy") return ReadPolicyLoss(loss);
+  if (kind == "value") return ValueLossSettings{loss.at("scale"), Optional(loss.at("cliprange"))};
+  if (kind == "sft") return SupervisedLossSettings{};
+  if (kind == "rm") return RewardModelLossSettings{};
+  if (kind == "dpo") {
+    return DpoLossSettings{loss.at("beta"), loss.at("preference_loss_weight"), loss.at("sft_loss_weight"),
+                           loss.at("preference_average_log_probs"), loss.at("sft_average_log_probs")};
+  }
+  return DistillationLossSettings{loss.at("top_k"), loss.at("forward_kl_weight"), loss.at("zero_outside_topk")};
+}
+
 EngineSettings ReadSettings(const Json& job) {
-  const Json& loss = job.at("loss");
   const Json& sampling = job.at("sampling");
-  return {.device = job.at("device") == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kCpu,
-          .precision = job.at("precision") == "bfloat16" ? Precision::kBfloat16 : Precision::kFloat32,
-          .max_sequence_length = job.at("max_sequence_length"),
-          .max_concurrent_responses = 8,
-          .with_reference = true,
-          .sampling = {sampling.at("temperature"), sampling.at("top_p"), sampling.at("top_k")},
-          .optimizer = {.max_grad_norm = Optional(job.at("max_grad_norm")), .decay_vectors = job.at("decay_vectors")},
-          .loss = {.ratio_clip_min = loss.at("ratio_clip_min"),
-                   .ratio_clip_max = loss.at("ratio_clip_max"),
-                   .ratio_clip_c = Optional(loss.at("ratio_clip_c")),
-                   .token_level_loss = loss.at("token_level_loss"),
-                   .use_importance_sampling_correction = loss.at("use_importance_sampling_correction"),
-                   .kl_penalty = loss.at("kl_penalty"),
-                   .kl_estimator = static_cast<KlEstimator>(loss.at("kl_estimator").get<int>() - 1),
-                   .kl_input_clamp = Optional(loss.at("kl_input_clamp")),
-                   .kl_output_clamp = Optional(loss.at("kl_output_clamp")),
-                   .use_on_policy_kl_approximation = loss.at("use_on_policy_kl_approximation")}};
+  TrainingSettings training{
+      ReadLoss(job.at("loss")),
+      {.max_grad_norm = Optional(job.at("max_grad_norm")), .decay_vectors = job.at("decay_vectors")}};
+  if (job.contains("lora")) {
+    const Json& lora = job.at("lora");
+    training.lora = {.rank = lora.at("rank"), .alpha = lora.at("alpha"), .target_modules = lora.at("target_modules")};
+  }
+  const bool scalar = job.at("loss").at("kind") == "value" || job.at("loss").at("kind") == "rm";
+  EngineSettings settings{.device = job.at("device") == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kCpu,
+                          .precision = job.at("precision") == "bfloat16" ? Precision::kBfloat16 : Precision::kFloat32,
+                          .max_sequence_length = job.at("max_sequence_length"),
+                          .max_concurrent_samples = 8,
+                          .generates = !scalar,
+                          .with_reference = !scalar,
+                          .sampling = {sampling.at("temperature"), sampling.at("top_p"), sampling.at("top_k")},
+                          .policy = training};
+  if (job.contains("teacher_temperature")) settings.teacher_temperature = job.at("teacher_temperature");
+  if (job.contains("micro_batch_tokens")) settings.micro_batch_tokens = job.at("micro_batch_tokens");
+  return settings;
 }
 
 Batch ReadBatch(const Json& job) {
   Batch batch{job.at("prompts"), {}, job.at("per_sample"), job.at("per_token")};
   for (const Json& sample : job.at("samples")) batch.samples.push_back({sample.at(0), sample.at(1)});
   return batch;
+}
+
+std::unique_ptr<Engine> MakeEngine(const Json& job, const EngineSettings& settings) {
+  const auto shape_in = [](const std::filesystem::path& folder) {
+    return ParseModelShape(ReadJson(folder / "config.json"), folder);
+  };
+  JobWeights weights{job.at("model").get<std::string>()};
+  JobShapes shapes{shape_in(*weights.policy)};
+  shapes.policy.scalar_head = !settings.generates;
+  if (job.contains("teacher")) {
+    weights.teacher = job.at("teacher").get<std::string>();
+    shapes.teacher = shape_in(*weights.teacher);
+  }
+  std::unique_ptr<Engine> engine =
+      Engine::Create(shapes, weights, settings, [](const auto&...) { return std::nullopt; });
+  if (job.contains("state")) engine->LoadState(Role::kPolicy, job.at("state").get<std::string>());
+  return engine;
 }
 
 Json Generate(Engine& engine, const Batch& batch, const Sampling& sampling) {
@@ -55,31 +111,31 @@ Json Generate(Engine& engine, const Batch& batch, const Sampling& sampling) {
 }
 
 void Probe(const std::filesystem::path& job_file) {
+  const std::filesystem::path folder = job_file.parent_path();
   const Json job = ReadJson(job_file);
-  const std::filesystem::path model = job.at("model").get<std::string>();
   const EngineSettings settings = ReadSettings(job);
   const Batch batch = ReadBatch(job);
-  const auto engine = Engine::Create(ParseModelShape(ReadJson(model / "config.json"), model), model, settings,
-                                     [](const auto&...) { return std::nullopt; });
-  const auto new_folder = [&](const char* name) {
-    std::filesystem::create_directory(job_file.parent_path() / name);
-    return job_file.parent_path() / name;
-  };
+  const Denominators denominators{job.at("valid_tokens"), job.at("valid_sequences"), job.at("positive_tokens")};
+  const std::unique_ptr<Engine> engine = MakeEngine(job, settings);
 
-  Json result{{"generated", Generate(*engine, batch, settings.sampling)},
-              {"reference_log_probs", engine->ReferenceLogProbs(batch)}};
-  for (int step = 0; step < job.at("steps"); ++step) {
-    engine->BeginStep({job.at("valid_tokens"), job.at("valid_sequences")});
-    const Accumulated accumulated = engine->Accumulate(batch);
-    if (step == 0) {
-      result["log_probs"] = accumulated.log_probs;
-      result["metrics"] = accumulated.metrics;
-      engine->SaveGradients(new_folder("gradients"));
-    }
-    result["grad_norms"].push_back(engine->ApplyStep({job.at("learning_rate"), job.at("weight_decay")}).grad_norm);
+  Json result{{"evaluated", engine->Evaluate(Role::kPolicy, batch, denominators).metrics}};
+  if (settings.generates) {
+    result["generated"] = Generate(*engine, batch, settings.sampling);
+    result["reference_scores"] = engine->Score(Role::kReference, batch);
   }
-  engine->SaveWeights(new_folder("weights"));
-  WriteFileDurably(job_file.parent_path() / "result.json", result.dump());
+  for (int step = 0; step < job.at("steps"); ++step) {
+    engine->BeginStep(Role::kPolicy, denominators);
+    const Accumulated accumulated = engine->Accumulate(Role::kPolicy, batch);
+    if (step == 0) {
+      result["scores"] = accumulated.scores;
+      result["metrics"] = accumulated.metrics;
+      engine->SaveGradients(Role::kPolicy, folder / "gradients");
+    }
+    const Applied applied = engine->ApplyStep(Role::kPolicy, {job.at("learning_rate"), job.at("weight_decay")});
+    result["grad_norms"].push_back(applied.grad_norm);
+  }
+  engine->SaveState(Role::kPolicy, /*with_optimizer=*/false)(folder);
+  WriteFileDurably(folder / "result.json", result.dump());
 }
 
 }  // namespace

@@ -5,8 +5,11 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/random.h"
+#include "engine/model/weight_files.h"
 #include "engine/model/weights.h"
+#include "spec/adapters.h"
 #include "tests/engine/test_device.h"
 #include "tests/support/files.h"
 
@@ -27,6 +30,7 @@ constexpr ModelShape kShape{.vocab = 203,
                             .qk_norm = true,
                             .tied_embeddings = true};
 constexpr int kLimit = 320;
+constexpr Role kPolicy = Role::kPolicy;
 
 std::optional<StopReason> StopAtZero(const GroupRequest& /*request*/, int /*index*/, const Tokens& tokens) {
   return tokens.back() == 0 ? std::optional(StopReason::kStopToken) : std::nullopt;
@@ -36,9 +40,9 @@ std::optional<StopReason> StopAtZero(const GroupRequest& /*request*/, int /*inde
 void WriteLivelyWeights(const std::filesystem::path& folder, const ModelShape& shape) {
   const ParameterTable table(shape);
   const Tensor flat = at::empty({table.elements});
-  RandomizeWeights(table, flat);
+  RandomizeModel(table, flat, 0);
   flat.slice(0, 0, table.matrix_elements).mul_(6);
-  SaveWeights(folder, table, flat.to(at::kBFloat16));
+  SaveTensors(folder, table, flat.to(at::kBFloat16).to(at::kFloat));
 }
 
 struct Variant {
@@ -57,11 +61,13 @@ class EngineTest : public ::testing::TestWithParam<Variant> {
     settings_ = {.device = GetParam().device,
                  .precision = GetParam().precision,
                  .max_sequence_length = kLimit,
-                 .max_concurrent_responses = 40,
+                 .max_concurrent_samples = 40,
                  .with_reference = true};
   }
 
-  std::unique_ptr<Engine> MakeEngine() const { return Engine::Create(kShape, weights_.path(), settings_, StopAtZero); }
+  std::unique_ptr<Engine> MakeEngine() const {
+    return Engine::Create({kShape}, {weights_.path()}, settings_, StopAtZero);
+  }
 
   // Generates groups of awkward sizes, and gives the batch all that the loss needs.
   Batch Rollout(Engine& engine, uint64_t key = 0, int max_new_tokens = 140) const {
@@ -85,7 +91,7 @@ class EngineTest : public ::testing::TestWithParam<Variant> {
         }
       }
     }
-    batch.per_token[column::kReferenceLogProb] = engine.ReferenceLogProbs(batch);
+    batch.per_token[column::kReferenceLogProb] = engine.Score(Role::kReference, batch);
     return batch;
   }
 
@@ -93,21 +99,31 @@ class EngineTest : public ::testing::TestWithParam<Variant> {
     return {static_cast<double>(batch.TokenOffsets().back()), static_cast<double>(batch.samples.size())};
   }
 
-  static Tensor Gradient(Engine& engine, const Denominators& denominators, const std::vector<Batch>& batches) {
-    engine.BeginStep(denominators);
-    for (const Batch& batch : batches) engine.Accumulate(batch);
-    const TempFolder folder;
-    engine.SaveGradients(folder.path());
+  ParameterLayout Trained() const {
+    if (settings_.policy->lora) return AdapterLayout(kShape, *settings_.policy->lora);
     const ParameterTable table(kShape);
-    Tensor flat = at::empty({table.elements});
-    LoadWeights(folder.path(), table, flat);
+    return {table.by_name, table.matrix_elements, table.elements};
+  }
+
+  static void Train(Engine& engine, const Batch& batch, double learning_rate) {
+    engine.BeginStep(kPolicy, Count(batch));
+    engine.Accumulate(kPolicy, batch);
+    engine.ApplyStep(kPolicy, {learning_rate});
+  }
+
+  Tensor Gradient(Engine& engine, const Denominators& denominators, const std::vector<Batch>& batches) const {
+    engine.BeginStep(kPolicy, denominators);
+    for (const Batch& batch : batches) engine.Accumulate(kPolicy, batch);
+    const TempFolder folder;
+    engine.SaveGradients(kPolicy, folder.path());
+    Tensor flat = at::empty({Trained().elements});
+    LoadTensors(folder.path(), Trained(), flat);
     return flat;
   }
 
-  static void ExpectSameGradient(const Tensor& actual, const Tensor& expected) {
-    for (const auto& [name, range] : ParameterTable(kShape).by_name) {
-      EXPECT_LE(RelativeError(Weights{actual}[range].value, Weights{expected}[range].value), GetParam().gradient_tolerance)
-          << name;
+  void ExpectSameGradient(const Tensor& actual, const Tensor& expected) const {
+    for (const auto& [name, range] : Trained().by_name) {
+      EXPECT_LE(RelativeError(View(actual, range), View(expected, range)), GetParam().gradient_tolerance) << name;
     }
   }
 
@@ -116,7 +132,7 @@ class EngineTest : public ::testing::TestWithParam<Variant> {
   }
 
   static void ExpectTrainerAgreesWithSampler(Engine& engine, const Batch& batch) {
-    EXPECT_LE(LargestDifference(engine.PolicyLogProbs(batch), batch.per_token.at(column::kGenerationLogProb)),
+    EXPECT_LE(LargestDifference(engine.Score(kPolicy, batch), batch.per_token.at(column::kGenerationLogProb)),
               GetParam().log_prob_tolerance);
   }
 
@@ -128,7 +144,7 @@ class EngineTest : public ::testing::TestWithParam<Variant> {
     for (int i = 0; i < 30; ++i) {
       settings_.memory_limit_gib = (refused + accepted) / 2;
       try {
-        PlanMemory(kShape, settings_, budget);
+        PlanMemory({kShape}, settings_, budget);
         accepted = *settings_.memory_limit_gib;
       } catch (const InputError&) {
         refused = *settings_.memory_limit_gib;
@@ -146,7 +162,7 @@ TEST_P(EngineTest, TheSamplerAndTheTrainerAgree) {
   const auto engine = MakeEngine();
   const Batch batch = Rollout(*engine);
   ExpectTrainerAgreesWithSampler(*engine, batch);
-  EXPECT_EQ(engine->PolicyLogProbs(batch), batch.per_token.at(column::kReferenceLogProb));
+  EXPECT_EQ(engine->Score(kPolicy, batch), batch.per_token.at(column::kReferenceLogProb));
 }
 
 TEST_P(EngineTest, RolloutsRepeatExactly) {
@@ -204,14 +220,76 @@ TEST_P(EngineTest, TrainsForTwentyStepsAtTheTightestMemoryLimitWithItsFirstGraph
   Batch batch;
   for (int step = 0; step < 20; ++step) {
     batch = Rollout(*engine, step, 3 + step);
-    engine->BeginStep(Count(batch));
+    engine->BeginStep(kPolicy, Count(batch));
     // The generator must see each update, and survive what training leaves in the cache.
-    EXPECT_LT(engine->Accumulate(batch).metrics.at("token_mult_prob_error"), 1 + GetParam().log_prob_tolerance);
-    EXPECT_GT(engine->ApplyStep({.learning_rate = 3e-3}).grad_norm, 0);
+    EXPECT_LT(engine->Accumulate(kPolicy, batch).metrics.at("token_mult_prob_error"),
+              1 + GetParam().log_prob_tolerance);
+    EXPECT_GT(engine->ApplyStep(kPolicy, {.learning_rate = 3e-3}).grad_norm, 0);
   }
   const std::vector<float>& advantages = batch.per_token.at(column::kAdvantage);
   EXPECT_GT(at::tensor(advantages).mean().item<double>(), 0.5) << "it should have learnt to draw even tokens";
   EXPECT_EQ(engine->Usage().graphs_captured, graphs);
+}
+
+TEST_P(EngineTest, LoraGeneratesWithItsAdaptersAndRefersToTheBase) {
+  settings_.policy->lora = LoraSettings{.rank = 3, .dropout = 0.1, .target_modules = {"*_proj", "lm_head"}};
+  const auto engine = MakeEngine();
+  const Batch first = Rollout(*engine, 0, 20);
+  Train(*engine, first, 3e-3);
+  ExpectTrainerAgreesWithSampler(*engine, Rollout(*engine, 1, 20));
+  const std::vector<float>& base = first.per_token.at(column::kReferenceLogProb);
+  EXPECT_EQ(engine->Score(Role::kReference, first), base);
+  EXPECT_GT(LargestDifference(engine->Score(kPolicy, first), base), 0.3);
+}
+
+TEST_P(EngineTest, TheGradientUnderDropoutIsThatOfTheLossItReports) {
+  if (GetParam().precision != Precision::kFloat32) GTEST_SKIP() << "finite differences need float32";
+  for (const bool before : {false, true}) {
+    settings_.policy = {
+        SupervisedLossSettings{}, {}, LoraSettings{.rank = 3, .dropout = 0.5, .dropout_before = before}};
+    settings_.micro_batch_tokens = 1000;
+    SetTightestMemoryLimit();  // So that the masks are also drawn for a recomputation.
+    const auto engine = MakeEngine();
+    const Batch batch = Rollout(*engine, 0, 20);
+
+    const auto loss_at = [&](const Tensor& adapters) {
+      const TempFolder state;
+      SaveTensors(state.path() / "weights", Trained(), adapters);
+      engine->LoadState(kPolicy, state.path());
+      engine->BeginStep(kPolicy, Count(batch));
+      return engine->Accumulate(kPolicy, batch).metrics.at("loss");
+    };
+    at::manual_seed(1);
+    const Tensor adapters = at::randn({Trained().elements}) * 0.03;
+    const double with_dropout = loss_at(adapters);
+    EXPECT_GT(std::abs(with_dropout - engine->Evaluate(kPolicy, batch, Count(batch)).metrics.at("loss")), 1e-3);
+    const Tensor gradient = Gradient(*engine, Count(batch), {batch});
+    const Tensor nudge = gradient * (0.005 / gradient.square().sum());
+    EXPECT_NEAR(loss_at(adapters + nudge) - loss_at(adapters - nudge), 0.01, 1e-4);
+  }
+}
+
+TEST_P(EngineTest, ASavedStateComesBackByteForByteAndKeepsItsReference) {
+  auto engine = MakeEngine();
+  const Batch batch = Rollout(*engine, 0, 20);
+  Train(*engine, batch, 1e-3);
+  const std::vector<float> scores = engine->Score(kPolicy, batch);
+  const StateWriter write = engine->SaveState(kPolicy, /*with_optimizer=*/true);
+  Train(*engine, batch, 1e-3);  // The writer must not see this.
+  const TempFolder saved;
+  write(saved.path());
+
+  engine.reset();
+  engine = MakeEngine();
+  engine->LoadState(kPolicy, saved.path());
+  EXPECT_EQ(engine->Score(kPolicy, batch), scores);
+  EXPECT_EQ(engine->Score(Role::kReference, batch), batch.per_token.at(column::kReferenceLogProb));
+  const TempFolder again;
+  engine->SaveState(kPolicy, /*with_optimizer=*/true)(again.path());
+  for (const char* file : {"progress.json", "weights/model.safetensors", "optimizer/mean/model.safetensors",
+                           "optimizer/variance/model.safetensors"}) {
+    EXPECT_TRUE(ReadFile(again.path() / file) == ReadFile(saved.path() / file)) << file;
+  }
 }
 
 TEST_P(EngineTest, AFullyMaskedBatchGivesNoLossAndNoGradient) {
@@ -222,35 +300,35 @@ TEST_P(EngineTest, AFullyMaskedBatchGivesNoLossAndNoGradient) {
   Batch no_tokens = rollout;
   no_tokens.per_token[column::kTokenMask].resize(rollout.TokenOffsets().back());
   for (const Batch& batch : {no_samples, no_tokens}) {
-    engine->BeginStep({0, 0});
-    const Metrics metrics = engine->Accumulate(batch).metrics;
+    engine->BeginStep(kPolicy, {0, 0});
+    const Metrics metrics = engine->Accumulate(kPolicy, batch).metrics;
     EXPECT_EQ(metrics.at("loss"), 0);
     EXPECT_FALSE(metrics.contains("probs_ratio_max"));
-    EXPECT_EQ(engine->ApplyStep({1e-3}).grad_norm, 0);
+    EXPECT_EQ(engine->ApplyStep(kPolicy, {1e-3}).grad_norm, 0);
   }
 }
 
 TEST_P(EngineTest, ANonFiniteGradientLeavesTheWeightsAlone) {
   const auto engine = MakeEngine();
   Batch batch = Rollout(*engine, 0, 5);
-  const std::vector<float> before = engine->PolicyLogProbs(batch);
+  const std::vector<float> before = engine->Score(kPolicy, batch);
   batch.per_token[column::kAdvantage][0] = NAN;
-  engine->BeginStep(Count(batch));
-  engine->Accumulate(batch);
-  EXPECT_FALSE(std::isfinite(engine->ApplyStep({1e-3}).grad_norm));
-  EXPECT_EQ(engine->PolicyLogProbs(batch), before);
+  engine->BeginStep(kPolicy, Count(batch));
+  engine->Accumulate(kPolicy, batch);
+  EXPECT_FALSE(std::isfinite(engine->ApplyStep(kPolicy, {1e-3}).grad_norm));
+  EXPECT_EQ(engine->Score(kPolicy, batch), before);
 }
 
 TEST_P(EngineTest, TheLossIsAMeanOverTheStepsTokensHoweverItIsSplit) {
-  settings_.loss.kl_penalty = 0;
+  settings_.policy->loss = PolicyLossSettings{.kl_penalty = 0};
   const auto engine = MakeEngine();
   const Batch batch{.prompts = {{1, 2}},
                     .samples = {{0, {3}}, {0, {4, 5, 6}}},
                     .per_token = {{column::kAdvantage, {-4, -1, -1, -1}}, {column::kGenerationLogProb, {0, 0, 0, 0}}}};
-  engine->BeginStep(Count(batch));
-  EXPECT_NEAR(engine->Accumulate(batch).metrics.at("loss"), 1.75, 1e-6);
-  EXPECT_NEAR(engine->Accumulate(batch.Slice(0, 1)).metrics.at("loss") +
-                  engine->Accumulate(batch.Slice(1, 2)).metrics.at("loss"),
+  engine->BeginStep(kPolicy, Count(batch));
+  EXPECT_NEAR(engine->Accumulate(kPolicy, batch).metrics.at("loss"), 1.75, 1e-6);
+  EXPECT_NEAR(engine->Accumulate(kPolicy, batch.Slice(0, 1)).metrics.at("loss") +
+                  engine->Accumulate(kPolicy, batch.Slice(1, 2)).metrics.at("loss"),
               1.75, 1e-6);
 }
 
@@ -259,8 +337,8 @@ TEST_P(EngineTest, RefusesInputThatDoesNotFitTheModel) {
   EXPECT_THAT([&] { engine->Submit({.prompt = {1, 203}}); }, ThrowsMessage<InputError>(HasSubstr("token id 203")));
   EXPECT_THAT([&] { engine->Submit({.prompt = {1}, .max_new_tokens = kLimit}); },
               ThrowsMessage<InputError>(HasSubstr("max_total_sequence_length")));
-  EXPECT_THROW(engine->PolicyLogProbs({.prompts = {{}}, .samples = {{0, {1}}}}), InputError);
-  EXPECT_THROW(engine->PolicyLogProbs({.prompts = {{1}}, .samples = {{0, {-1}}}}), InputError);
+  EXPECT_THROW(engine->Score(kPolicy, {.prompts = {{}}, .samples = {{0, {1}}}}), InputError);
+  EXPECT_THROW(engine->Score(kPolicy, {.prompts = {{1}}, .samples = {{0, {-1}}}}), InputError);
 }
 
 // In bfloat16 two layouts round differently at every layer, which these weights amplify.
@@ -268,7 +346,8 @@ INSTANTIATE_TEST_SUITE_P(, EngineTest,
                          ::testing::Values(Variant{"CpuFloat32", DeviceChoice::kCpu, Precision::kFloat32, 1e-4, 1e-4},
                                            Variant{"CpuBfloat16", DeviceChoice::kCpu, Precision::kBfloat16, 0.1, 0.03},
                                            Variant{"GpuFloat32", DeviceChoice::kCuda, Precision::kFloat32, 1e-4, 1e-4},
-                                           Variant{"GpuBfloat16", DeviceChoice::kCuda, Precision::kBfloat16, 0.1, 0.03}),
+                                           Variant{"GpuBfloat16", DeviceChoice::kCuda, Precision::kBfloat16, 0.1,
+                                                   0.03}),
                          [](const auto& info) { return info.param.name; });
 
 TEST(Weights, FilesThatDisagreeWithTheConfigAreRefusedByTensor) {
@@ -278,7 +357,7 @@ TEST(Weights, FilesThatDisagreeWithTheConfigAreRefusedByTensor) {
     const TempFolder folder;
     WriteLivelyWeights(folder.path(), stored);
     const ParameterTable table(kShape);
-    LoadWeights(folder.path(), table, at::empty({table.elements}));
+    LoadModel(folder.path(), table, at::kFloat, 0);
   };
   EXPECT_THAT([&] { load([](ModelShape& shape) { shape.qkv_bias = false; }); },
               ThrowsMessage<InputError>(HasSubstr("lack model.layers.0.self_attn.k_proj.bias")));

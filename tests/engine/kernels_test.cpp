@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "engine/model/decoder.h"
+#include "engine/model/rotation_table.h"
 #include "tests/engine/test_device.h"
 
 namespace reins::testing {
@@ -110,7 +110,8 @@ TEST_F(FusedTest, LogProbs) {
   for (const auto& [rows, vocab] : {std::pair{1, 3}, {67, 4097}, {9, 151937}}) {
     for (const bool truncated : {false, true}) {
       ExpectTwinsAgree([&](const Kernels& kernels) {
-        TargetedLogits input{Random({rows, vocab}, at::kFloat, 4), at::randint(vocab, {rows}, at::kInt).to(Gpu()->Torch()),
+        TargetedLogits input{Random({rows, vocab}, at::kFloat, 4),
+                             at::randint(vocab, {rows}, at::kInt).to(Gpu()->Torch()),
                              truncated ? Random({rows}, at::kFloat, 4) : Tensor(), 1.25F};
         const Tensor log_probs = kernels.LogProbs(input);
         const Tensor d_logits = Poisoned({rows, vocab});
@@ -118,6 +119,19 @@ TEST_F(FusedTest, LogProbs) {
         return Results{log_probs, d_logits};
       });
     }
+  }
+}
+
+TEST_F(FusedTest, SubsetLogProbs) {
+  for (const auto& [rows, vocab, subset] : {std::tuple{1, 3, 1}, {67, 4097, 64}, {5, 151937, 1500}}) {
+    ExpectTwinsAgree([&](const Kernels& kernels) {
+      const Tensor logits = Random({rows, vocab}, at::kFloat, 4);
+      const Tensor ids = std::get<1>((logits + Random({rows, vocab}, at::kFloat, 4)).topk(subset, 1));
+      const Tensor result = kernels.SubsetLogProbs(logits, 0.8F, ids);
+      const Tensor d_logits = Poisoned({rows, vocab});
+      kernels.SubsetLogProbsBackward(logits, 0.8F, ids, result, Random(result.sizes(), at::kFloat), d_logits);
+      return Results{result, result.select(1, -1), d_logits};
+    });
   }
 }
 

@@ -39,7 +39,8 @@ Tokens GenerateAlone(const GroupRequest& request, int index) {
 // A device whose cache holds the tokens themselves. It reads them back through the kernel's work list.
 class FakeDevice {
  public:
-  FakeDevice(int64_t rows, int64_t pages) : planner_(rows, /*heads_per_kv_head=*/20, 7), cache_(pages * kPageTokens, -1) {}
+  FakeDevice(int64_t rows, int64_t pages)
+      : planner_(rows, /*heads_per_kv_head=*/20, 7), cache_(pages * kPageTokens, -1) {}
 
   Tokens Run(const DecodeStep& step) {
     Prefill(step.prefill);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "spec/adapters.h"
 #include "spec/memory_plan.h"
 #include "spec/packing.h"
 #include "spec/parameters.h"
@@ -92,23 +93,55 @@ TEST(Packing, EverySampleAppearsOnceInOrderAndWithinTheLimit) {
   }));
 }
 
+TEST(Packing, APairIsNeverSplit) {
+  const Batch batch{.prompts = {Tokens(50), Tokens(50)},
+                    .samples = {{0, Tokens(40)}, {0, Tokens(90)}, {1, Tokens(40)}, {1, Tokens(40)}}};
+  const std::vector<Forest> forests = PackForests(batch, 100, /*together=*/2);
+  ASSERT_EQ(forests.size(), 2);
+  EXPECT_EQ(forests[0].Rows(), 49 + 40 + 90);
+  EXPECT_EQ(forests[1].first_sample, 2);
+}
+
+TEST(Adapters, PatternsNameModules) {
+  const char* const q = "model.layers.3.self_attn.q_proj";
+  EXPECT_TRUE(AdaptsModule({}, q));
+  EXPECT_FALSE(AdaptsModule({}, "lm_head"));
+  EXPECT_FALSE(AdaptsModule({.exclude_modules = {"*.layers.3.*"}}, q));
+  for (const char* pattern : {"q_proj", "*_proj", "self_attn.q_proj", "linear_qkv", q}) {
+    EXPECT_TRUE(AdaptsModule({.target_modules = {pattern}}, q)) << pattern;
+  }
+  for (const char* pattern : {"proj", "k_proj", "linear_proj"}) {
+    EXPECT_FALSE(AdaptsModule({.target_modules = {pattern}}, q)) << pattern;
+  }
+  EXPECT_THAT([] { AdapterLayout(kQwen1500M, {.target_modules = {"query"}}); },
+              ThrowsMessage<InputError>(HasSubstr("[query]")));
+}
+
+TEST(MemoryPlan, WithLoraTheReferenceIsFree) {
+  EngineSettings settings{.policy = TrainingSettings{.lora = LoraSettings{}}};
+  const int64_t without = PlanMemory({kQwen1500M}, settings, kH100).state_bytes;
+  settings.with_reference = true;
+  EXPECT_EQ(PlanMemory({kQwen1500M}, settings, kH100).state_bytes, without);
+  EXPECT_LT(without, int64_t{4} << 30);
+}
+
 TEST(MemoryPlan, KeepsAllActivationsWhenThereIsRoom) {
-  const MemoryPlan plan = PlanMemory(kQwen1500M, {.max_sequence_length = 1152, .with_reference = true}, kH100);
+  const MemoryPlan plan = PlanMemory({kQwen1500M}, {.max_sequence_length = 1152, .with_reference = true}, kH100);
   EXPECT_TRUE(plan.bfloat16);
   EXPECT_EQ(plan.micro_batch_tokens, 16384);
   EXPECT_GE(plan.stored_tokens, plan.micro_batch_tokens);
 }
 
 TEST(MemoryPlan, RecomputesOnlyTheSamplesTooLongToKeep) {
-  const MemoryPlan plan = PlanMemory(kQwen1500M, {.max_sequence_length = 32768, .with_reference = true}, kH100);
+  const MemoryPlan plan = PlanMemory({kQwen1500M}, {.max_sequence_length = 32768, .with_reference = true}, kH100);
   EXPECT_LT(plan.stored_tokens, 32768);
   EXPECT_GE(plan.stored_tokens, plan.micro_batch_tokens);
 }
 
 TEST(MemoryPlan, SaysWhatWouldFit) {
-  EXPECT_THAT([] { PlanMemory(kQwen1500M, {.with_reference = true, .memory_limit_gib = 24}, kH100); },
+  EXPECT_THAT([] { PlanMemory({kQwen1500M}, {.with_reference = true, .memory_limit_gib = 24}, kH100); },
               ThrowsMessage<InputError>(HasSubstr("raise cluster.memory_limit_gib")));
-  EXPECT_THAT([] { PlanMemory(kQwen1500M, {.max_sequence_length = 512, .kv_cache_tokens = 100}, kH100); },
+  EXPECT_THAT([] { PlanMemory({kQwen1500M}, {.max_sequence_length = 512, .kv_cache_tokens = 100}, kH100); },
               ThrowsMessage<InputError>(HasSubstr("use at least 576")));
 }
 
@@ -116,12 +149,12 @@ TEST(MemoryPlan, AnyPlanFitsItsBudgetAndHoldsALongestSample) {
   EXPECT_TRUE(rc::check([] {
     const auto between = [](int64_t low, int64_t high) { return *rc::gen::resize(100, rc::gen::inRange(low, high)); };
     const EngineSettings settings{.max_sequence_length = between(2, 40000),
-                                  .max_concurrent_responses = between(1, 3000),
+                                  .max_concurrent_samples = between(1, 3000),
                                   .with_reference = *rc::gen::arbitrary<bool>()};
     const DeviceBudget device{*rc::gen::arbitrary<bool>(), between(28, 140) << 30};
     MemoryPlan plan;
     try {
-      plan = PlanMemory(kQwen1500M, settings, device);
+      plan = PlanMemory({kQwen1500M}, settings, device);
     } catch (const InputError&) {
       RC_DISCARD("does not fit");
     }

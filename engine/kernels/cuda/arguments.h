@@ -17,7 +17,7 @@ class Pointer {
   explicit Pointer(const Tensor& tensor) : tensor_(tensor) {}
 
   template <typename T>
-  operator T*() const {  // NOLINT(google-explicit-constructor)
+  operator T*() const {
     if (!tensor_.defined()) return nullptr;
     using Element = std::conditional_t<std::is_same_v<const T, const Bf16>, at::BFloat16, std::remove_const_t<T>>;
     REINS_CHECK(tensor_.is_cuda() && tensor_.is_contiguous());

@@ -128,6 +128,23 @@ __device__ T BlockReduce(T value, Op op, T identity) {
   return LaneReduce(lane < blockDim.x / kWarp ? by_warp[lane] : identity, op);
 }
 
+// Calls visit(index, value) for this thread's share of a row that the block reads. Loads are single floats, since a
+// vocabulary of any size leaves rows unaligned; having several in flight makes up for that.
+template <typename Visit>
+__device__ void ForEachInRow(const float* row, int size, Visit visit) {
+  constexpr int kInFlight = 8;
+  for (int first = threadIdx.x; first < size; first += blockDim.x * kInFlight) {
+    float loaded[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) loaded[i] = row[min(first + i * static_cast<int>(blockDim.x), size - 1)];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int index = first + i * blockDim.x;
+      if (index < size) visit(index, loaded[i]);
+    }
+  }
+}
+
 // A sum of exponentials, exp(peak) * scaled, that cannot overflow.
 struct ExpSum {
   // Finite, so that adding nothing but -inf gives 0 and not NaN.

@@ -31,7 +31,9 @@ union SharedMemory {
   WarpResult results[kWarps];
 };
 
-__device__ uint32_t SharedAddress(const void* pointer) { return static_cast<uint32_t>(__cvta_generic_to_shared(pointer)); }
+__device__ uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
 
 // Copies 16 bytes in the background, or writes zeros.
 __device__ void CopyAsync(void* to, const void* from, bool real) {
@@ -140,7 +142,9 @@ struct Task {
         sharing(args.heads / args.kv_heads),
         queries(item.rows * sharing),
         // With few queries the warps split each page's tokens instead.
-        query_tiles(queries <= kTile ? 1 : queries <= 2 * kTile ? 2 : 4) {}
+        query_tiles(queries <= kTile       ? 1
+                    : queries <= 2 * kTile ? 2
+                                           : 4) {}
 
   __device__ int RowOf(int query) const { return item.first_row + query / sharing; }
   __device__ int HeadOf(int query) const { return kv_head * sharing + query % sharing; }
@@ -188,7 +192,8 @@ struct Task {
     for (int piece = threadIdx.x; piece < queries * kPieces; piece += kThreads) {
       const int query = piece / kPieces;
       const int column = piece % kPieces * Eight::kSize;
-      const int64_t vector = static_cast<int64_t>(args.part_starts[RowOf(query)] + item.part) * args.heads + HeadOf(query);
+      const int64_t vector =
+          static_cast<int64_t>(args.part_starts[RowOf(query)] + item.part) * args.heads + HeadOf(query);
       float peak = ExpSum::kFloor;
       for (int warp = query / kTile; warp < kWarps; warp += query_tiles) {
         peak = max(peak, shared.results[warp].peak[query % kTile]);

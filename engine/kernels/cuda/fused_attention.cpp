@@ -77,8 +77,9 @@ class FlashForestAttention final : public ForestAttention {
 
   // Returns [rows, heads, head_dim], and the log-sum-exp [heads, rows].
   static std::pair<Tensor, Tensor> Flash(const Qkv& x, const Boundaries& queries, const Boundaries& keys, bool causal) {
-    const auto result = at::_flash_attention_forward(x.q, x.k, x.v, queries.on_device, keys.on_device, queries.longest,
-                                                     keys.longest, /*dropout_p=*/0, causal, /*return_debug_mask=*/false);
+    const auto result =
+        at::_flash_attention_forward(x.q, x.k, x.v, queries.on_device, keys.on_device, queries.longest, keys.longest,
+                                     /*dropout_p=*/0, causal, /*return_debug_mask=*/false);
     REINS_CHECK(std::get<1>(result).sizes() == at::IntArrayRef({x.q.size(1), x.q.size(0)}));
     return {std::get<0>(result), std::get<1>(result)};
   }
@@ -128,11 +129,11 @@ class FusedPagedAttention final : public PagedAttention {
 
   Tensor Forward(const Tensor& qkv, const Tensor& cache, const Tensor& out) const override {
     const int32_t* const work = Pointer(work_);
-    DecodeAttention({Pointer(qkv), Pointer(cache), work, reinterpret_cast<const DecodeItem*>(work + items_at_),
-                     work + kPartStartsAt, work + pages_at_, Pointer(parts_), Pointer(part_lse_), Pointer(out),
-                     Size(qkv, 0), static_cast<int>(shape_.heads), static_cast<int>(shape_.kv_heads),
-                     static_cast<int>(shape_.head_dim), blocks_},
-                    CurrentStream());
+    DecodeAttention(
+        {Pointer(qkv), Pointer(cache), work, reinterpret_cast<const DecodeItem*>(work + items_at_),
+         work + kPartStartsAt, work + pages_at_, Pointer(parts_), Pointer(part_lse_), Pointer(out), Size(qkv, 0),
+         static_cast<int>(shape_.heads), static_cast<int>(shape_.kv_heads), static_cast<int>(shape_.head_dim), blocks_},
+        CurrentStream());
     return {};
   }
 

@@ -32,7 +32,9 @@ LogProbArgs ArgsOf(const TargetedLogits& input, const Tensor& log_probs, const T
           Size(input.logits, 0), Size(input.logits, 1),  input.inverse_temperature};
 }
 
-Tensor Floats(const Tensor& beside, at::IntArrayRef sizes) { return at::empty(sizes, beside.options().dtype(at::kFloat)); }
+Tensor Floats(const Tensor& beside, at::IntArrayRef sizes) {
+  return at::empty(sizes, beside.options().dtype(at::kFloat));
+}
 
 class Fused final : public Kernels {
  public:
@@ -41,8 +43,10 @@ class Fused final : public Kernels {
   void CheckSupports(const ModelShape& shape) const override {
     const auto require = [](bool holds, const char* field, int64_t value, const std::string& supported) {
       if (holds) return;
-      throw InputError(absl::StrFormat("the model's %s is %d, but the bfloat16 GPU kernels need %s; "
-                                       "policy.precision=float32 runs any shape, slowly", field, value, supported));
+      throw InputError(
+          absl::StrFormat("the model's %s is %d, but the bfloat16 GPU kernels need %s; "
+                          "policy.precision=float32 runs any shape, slowly",
+                          field, value, supported));
     };
     constexpr int64_t kMaxVocab = int64_t{kSampleChunk} * kMaxSampleChunks;
     require(shape.head_dim >= 16 && shape.head_dim <= 128 && std::has_single_bit(static_cast<uint64_t>(shape.head_dim)),
@@ -68,12 +72,13 @@ class Fused final : public Kernels {
     cuda::AddNormBackward({Pointer(sum), Pointer(weight.value), Pointer(d_normed), Pointer(d_sum), Pointer(parts),
                            Size(sum, 0), Size(sum, 1), Size(parts, 0), static_cast<float>(epsilon)},
                           CurrentStream());
-    weight.gradient.add_(parts.sum(0));
+    if (weight.Trained()) weight.gradient.add_(parts.sum(0));
   }
 
   void Rotate(const Tensor& qkv, const Rotation& rotation, const CacheWrite& cache,
               const Tensor& rotated) const override {
-    cuda::Rotate({ArgsOf(qkv, rotation), Pointer(rotated), Pointer(cache.pages), Pointer(cache.slots)}, CurrentStream());
+    cuda::Rotate({ArgsOf(qkv, rotation), Pointer(rotated), Pointer(cache.pages), Pointer(cache.slots)},
+                 CurrentStream());
   }
 
   void RotateBackward(const Tensor& qkv, const Rotation& rotation, const Qkv& d_rotated) const override {
@@ -82,8 +87,8 @@ class Fused final : public Kernels {
     cuda::RotateBackward({ArgsOf(qkv, rotation), Pointer(d_rotated.q), Pointer(d_rotated.k), Pointer(d_rotated.v),
                           Pointer(parts), part_count},
                          CurrentStream());
-    if (rotation.bias) rotation.bias.gradient.add_(qkv.sum(0, false, at::kFloat));
-    if (rotation.q_norm) {
+    if (rotation.bias.Trained()) rotation.bias.gradient.add_(qkv.sum(0, false, at::kFloat));
+    if (rotation.q_norm.Trained()) {
       const Tensor d_norms = parts.sum(0);
       rotation.q_norm.gradient.add_(d_norms[0]);
       rotation.k_norm.gradient.add_(d_norms[1]);
@@ -130,6 +135,21 @@ class Fused final : public Kernels {
   void LogProbsBackward(const TargetedLogits& input, const Tensor& log_probs, const Tensor& d_log_probs,
                         const Tensor& d_logits) const override {
     cuda::LogProbsBackward(ArgsOf(input, log_probs, d_log_probs, d_logits), CurrentStream());
+  }
+
+  Tensor SubsetLogProbs(const Tensor& logits, float inverse_temperature, const Tensor& ids) const override {
+    Tensor result = Floats(logits, {ids.size(0), ids.size(1) + 1});
+    cuda::SubsetLogProbs({Pointer(logits), Pointer(ids), Pointer(result), nullptr, nullptr, Size(logits, 0),
+                          Size(logits, 1), Size(ids, 1), inverse_temperature},
+                         CurrentStream());
+    return result;
+  }
+
+  void SubsetLogProbsBackward(const Tensor& logits, float inverse_temperature, const Tensor& ids, const Tensor& result,
+                              const Tensor& d_result, const Tensor& d_logits) const override {
+    cuda::SubsetLogProbsBackward({Pointer(logits), Pointer(ids), Pointer(result), Pointer(d_result), Pointer(d_logits),
+                                  Size(logits, 0), Size(logits, 1), Size(ids, 1), inverse_temperature},
+                                 CurrentStream());
   }
 
   void AdamW(const AdamWState& state, const AdamWStep& step) const override {

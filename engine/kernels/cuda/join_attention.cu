@@ -15,7 +15,8 @@ __global__ void __launch_bounds__(kThreads) JoinAttentionKernel(JoinAttentionArg
 
   Eight out = Load(args.own + at);
   if (row >= args.first_branch_row) {
-    const Eight trunk = Load(args.trunk + at - static_cast<int64_t>(args.first_branch_row) * args.heads * args.head_dim);
+    const Eight trunk =
+        Load(args.trunk + at - static_cast<int64_t>(args.first_branch_row) * args.heads * args.head_dim);
     const float own_lse = args.own_lse[head * args.rows + row];
     const float trunk_lse = args.trunk_lse[head * (args.rows - args.first_branch_row) + row - args.first_branch_row];
     float lse = own_lse;

@@ -9,7 +9,7 @@
 
 #include "engine/kernels/decode_item.h"
 
-struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier): CUDA's own type, whose header is slow to compile.
+struct __nv_bfloat16;  // CUDA's own type, whose header is slow to compile.
 
 namespace reins::cuda {
 
@@ -112,6 +112,18 @@ struct LogProbArgs {
 void LogProbs(const LogProbArgs& args, cudaStream_t stream);
 void LogProbsBackward(const LogProbArgs& args, cudaStream_t stream);
 
+struct SubsetLogProbArgs {
+  const float* logits;
+  const int64_t* ids;
+  float* result;
+  const float* d_result;  // These two are the backward pass's.
+  Bf16* d_logits;
+  int rows, vocab, subset;
+  float inverse_temperature;
+};
+void SubsetLogProbs(const SubsetLogProbArgs& args, cudaStream_t stream);
+void SubsetLogProbsBackward(const SubsetLogProbArgs& args, cudaStream_t stream);
+
 struct AdamWArgs {
   Bf16* weight;
   float* master;
@@ -142,8 +154,8 @@ struct DecodeAttentionArgs {
   const DecodeItem* items;
   const int32_t* part_starts;
   const int32_t* pages;
-  float* parts;         // Scratch, [parts, heads, head_dim].
-  float* part_lse;      // Scratch, [parts, heads].
+  float* parts;     // Scratch, [parts, heads, head_dim].
+  float* part_lse;  // Scratch, [parts, heads].
   Bf16* out;
   int rows, heads, kv_heads, head_dim;
   int blocks;

@@ -138,8 +138,9 @@ __global__ void __launch_bounds__(kThreads) RotateBackwardKernel(RotateBackwardA
   for (int64_t thread = ThreadInGrid(); Place(in, thread - threadIdx.x).exists; thread += gridDim.x * kThreads) {
     const Place place(in, thread);
     const Bf16* const source = place.is_q ? args.d_q : place.is_v ? args.d_v : args.d_k;
-    const int64_t head = place.is_q ? static_cast<int64_t>(place.row) * in.heads + place.head
-                                    : static_cast<int64_t>(place.row) * in.kv_heads + (place.head - in.heads) % in.kv_heads;
+    const int64_t head = place.is_q
+                             ? static_cast<int64_t>(place.row) * in.heads + place.head
+                             : static_cast<int64_t>(place.row) * in.kv_heads + (place.head - in.heads) % in.kv_heads;
     Halves d = LoadHalves(source + head * in.head_dim + place.in_head, in.head_dim);
     if (!place.is_v) d = Turn(in, place, d, -1);
     if (kNormed) {
@@ -161,7 +162,8 @@ __global__ void __launch_bounds__(kThreads) RotateBackwardKernel(RotateBackwardA
 }
 
 unsigned BlocksFor(const RotationArgs& args) {
-  return Blocks(static_cast<int64_t>(args.rows) * (args.heads + 2 * args.kv_heads) * args.head_dim, kThreads * kPerThread);
+  return Blocks(static_cast<int64_t>(args.rows) * (args.heads + 2 * args.kv_heads) * args.head_dim,
+                kThreads * kPerThread);
 }
 
 }  // namespace

@@ -64,7 +64,8 @@ __device__ Pick PickWeighted(const float (&weights)[kCount], double fraction) {
   Pick own{-1, 0};
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (weights[i] > 0 && start <= point) own = {static_cast<int>(threadIdx.x) * kCount + i, (point - start) / weights[i]};
+    if (weights[i] > 0 && start <= point)
+      own = {static_cast<int>(threadIdx.x) * kCount + i, (point - start) / weights[i]};
     start += weights[i];
   }
   const int index = BlockReduce(own.index, Max{}, -1);

@@ -22,16 +22,7 @@ using Weight = unsigned long long;
 struct Row {
   template <typename Visit>
   __device__ void ForEach(Visit visit) const {
-    constexpr int kUnroll = 8;
-    for (int first = threadIdx.x; first < vocab; first += kThreads * kUnroll) {
-      float loaded[kUnroll];
-#pragma unroll
-      for (int i = 0; i < kUnroll; ++i) loaded[i] = logits[min(first + i * kThreads, vocab - 1)];
-#pragma unroll
-      for (int i = 0; i < kUnroll; ++i) {
-        if (first + i * kThreads < vocab) visit(loaded[i]);
-      }
-    }
+    ForEachInRow(logits, vocab, [&](int, float logit) { visit(logit); });
   }
 
   __device__ float Nats(float logit) const { return (largest - logit) * inverse_temperature; }

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engine/training/batch_pass.h"
+#include "engine/training/optimizer.h"
+
+namespace reins {
+
+// Where a worker's models run.
+struct Placement {
+  const Kernels& kernels;
+  at::TensorOptions compute;
+  const MemoryPlan& plan;
+  int64_t max_positions;
+};
+
+// A model that is trained, whole or through LoRA, with its optimizer and its loss. Engine states what the calls do.
+class Learner {
+ public:
+  // `teacher` may be null, and otherwise outlives it.
+  Learner(const ModelShape& shape, const std::optional<std::filesystem::path>& folder, const TrainingSettings& training,
+          const EngineSettings& settings, uint64_t key, const Placement& placement, const Decoder* teacher);
+
+  const Decoder& decoder() const { return decoder_; }
+  Optimizer& optimizer() { return optimizer_; }
+  size_t SamplesTogether() const { return scorer_.samples_together; }
+
+  // A model that stays as this one is now, or with LoRA as it started: the same base, with no copy and no adapters.
+  std::unique_ptr<Decoder> Freeze() const;
+
+  std::vector<float> Score(const Batch& batch) const;
+  Accumulated Evaluate(const Batch& batch, const Denominators& denominators) const;
+
+  void BeginStep(const Denominators& denominators);
+  Accumulated Accumulate(const Batch& batch, const KvCache& memory);
+  Applied ApplyStep(const OptimizerRates& rates);
+  void SaveGradients(const std::filesystem::path& folder) const;
+
+ private:
+  struct OpenStep {
+    Denominators denominators;
+    uint64_t calls = 0;
+  };
+
+  Tensor StartingMaster(const std::optional<std::filesystem::path>& folder) const;
+  ModelWeights CurrentWeights() const;
+  OpenStep& CurrentStep();
+  template <typename Call>
+  Accumulated Run(const Scorer& scorer, const Batch& batch, const Call& call) const;
+
+  Placement placement_;
+  TrainingSettings training_;
+  uint64_t key_;
+  ParameterTable table_;
+  ParameterLayout trained_layout_;
+  Tensor frozen_base_;  // With LoRA only.
+  Optimizer optimizer_;
+  Decoder decoder_;
+  Scorer plain_scorer_;
+  Scorer scorer_;  // As the loss needs it.
+  std::unique_ptr<Loss> loss_;
+  std::optional<OpenStep> step_;
+};
+
+}  // namespace reins
