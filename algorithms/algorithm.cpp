@@ -10,6 +10,9 @@ AlgorithmEntry FindAlgorithm(Algorithm algorithm) {
       {Algorithm::kPpo, PpoEntry()},
       {Algorithm::kDistillation, DistillationEntry()},
       {Algorithm::kEval, EvalEntry()},
+      {Algorithm::kSft, SftEntry()},
+      {Algorithm::kDpo, DpoEntry()},
+      {Algorithm::kRm, RewardModelEntry()},
   };
   return entries.at(algorithm);
 }

@@ -1,30 +1,17 @@
 #include "algorithms/prompt_data.h"
 
-#include <absl/strings/str_cat.h>
-
-#include <algorithm>
-
 #include "algorithms/streams.h"
-#include "base/error.h"
+#include "data/length_limit.h"
 
 namespace reins {
 namespace {
 
-// Most data passes at its first row. The others tried are spread evenly, in case the file is sorted by length.
-void RequireAPromptThatFits(const PromptSource& prompts, const char* use, int64_t limit) {
-  if (prompts.size() == 0) return;
-  constexpr int64_t kMostTried = 1000;
-  const int64_t tried = std::min(prompts.size(), kMostTried);
-  size_t shortest = SIZE_MAX;
-  for (int64_t i = 0; i < tried; ++i) {
-    const Prompt prompt = prompts.At(i * prompts.size() / tried);
-    if (!prompt.overlong) return;
-    shortest = std::min(shortest, prompt.tokens.size());
-  }
-  throw ConfigError("data.max_input_seq_length",
-                    absl::StrCat("all ", tried, " ", use, " prompts", tried < prompts.size() ? " that were tried" : "",
-                                 " reach the limit of ", limit, " tokens, so all would be masked. The shortest has ",
-                                 shortest, ": raise this and policy.max_total_sequence_length above that"));
+void RequireAPromptThatFits(const PromptSource& prompts, const std::string& use, int64_t limit) {
+  const auto measure = [&](int64_t index) {
+    const Prompt prompt = prompts.At(index);
+    return RowLength{.tokens = prompt.tokens.size(), .overlong = prompt.overlong};
+  };
+  RequireARowThatFits(prompts.size(), measure, use + " prompts", limit);
 }
 
 void ReviewTruths(const JobData& data, const Environment& environment, const ProgressSink& progress) {

@@ -1,12 +1,15 @@
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "cli/command.h"
 #include "data/dataset.h"
+#include "data/example_source.h"
 #include "data/model.h"
 #include "data/prompt_source.h"
 
@@ -14,6 +17,7 @@ namespace reins {
 namespace {
 
 constexpr int64_t kDefaultCount = 3;
+constexpr std::array kSides{"chosen", "rejected"};
 
 int64_t Count(const Arguments& arguments) {
   int64_t count = kDefaultCount;
@@ -23,25 +27,96 @@ int64_t Count(const Arguments& arguments) {
   return count;
 }
 
-void PrintForPeople(const Prompt& prompt, const JobConfig& config, const Tokenizer& tokenizer) {
-  std::cout << "--- " << prompt.row->Location() << ": " << prompt.tokens.size() << " prompt tokens, not trained on\n"
-            << tokenizer.Decode(prompt.tokens);
-  if (prompt.overlong) {
-    std::cout << "[[masked: data.max_input_seq_length is " << config.data.max_input_seq_length << "]]";
-  } else {
-    std::cout << "[[trained on: the model's response, of up to " << MostNewTokens(prompt, config.policy.generation)
-              << " tokens]]";
-  }
-  std::cout << "\n--- ground truth: " << prompt.row->ground_truth << "\n\n";
+std::string MaskedMark(const JobConfig& config) {
+  return absl::StrCat("[[masked: data.max_input_seq_length is ", config.data.max_input_seq_length, "]]");
 }
 
-void PrintJson(const Prompt& prompt) {
-  const Json line{{"data_location", prompt.row->Location()},
-                  {"prompt", prompt.text},
-                  {"token_ids", prompt.tokens},
-                  {"masked", prompt.overlong},
-                  {"ground_truth", prompt.row->ground_truth}};
-  std::cout << line.dump(-1, ' ', false, Json::error_handler_t::replace) << "\n";
+std::string ForPeople(const Prompt& prompt, const JobConfig& config, const Tokenizer& tokenizer) {
+  const std::string response =
+      absl::StrCat("[[", config.Trains() ? "trained on" : "graded", ": the model's response, of up to ",
+                   MostNewTokens(prompt, config.policy.generation), " tokens]]");
+  return absl::StrCat("--- ", prompt.row->Location(), ": ", prompt.tokens.size(), " prompt tokens, not trained on\n",
+                      tokenizer.Decode(prompt.tokens), prompt.overlong ? MaskedMark(config) : response,
+                      "\n--- ground truth: ", prompt.row->ground_truth, "\n");
+}
+
+Json AsJson(const Prompt& prompt) {
+  return {{"data_location", prompt.row->Location()},
+          {"prompt", prompt.text},
+          {"token_ids", prompt.tokens},
+          {"masked", prompt.overlong},
+          {"ground_truth", prompt.row->ground_truth}};
+}
+
+std::string WithTrainedMarked(const Transcript& transcript, const Tokenizer& tokenizer) {
+  std::string text;
+  Tokens run;
+  for (size_t i = 0; i < transcript.tokens.size(); ++i) {
+    run.push_back(transcript.tokens[i]);
+    const bool trained = transcript.trained[i];
+    if (i + 1 < transcript.tokens.size() && transcript.trained[i + 1] == trained) continue;
+    absl::StrAppend(&text, trained ? "[[trained on: " : "", tokenizer.Decode(run), trained ? "]]" : "");
+    run.clear();
+  }
+  return text;
+}
+
+std::string ForPeople(const Example& example, const JobConfig& config, const Tokenizer& tokenizer) {
+  std::string text;
+  for (size_t side = 0; side < example.transcripts.size(); ++side) {
+    const Transcript& transcript = example.transcripts[side];
+    absl::StrAppend(&text, "--- ", example.row->Location(),
+                    config.UsesPairs() ? absl::StrCat(", ", kSides.at(side)) : "", ": ", transcript.tokens.size(),
+                    " tokens");
+    if (example.overlong || config.algorithm == Algorithm::kRm) {
+      absl::StrAppend(&text, "\n", tokenizer.Decode(transcript.tokens),
+                      example.overlong ? MaskedMark(config) : "[[trained on: the score here]]", "\n");
+    } else {
+      absl::StrAppend(&text, ", ", std::count(transcript.trained.begin(), transcript.trained.end(), true),
+                      " trained on\n", WithTrainedMarked(transcript, tokenizer), "\n");
+    }
+  }
+  return text;
+}
+
+Json AsJson(const Transcript& transcript) {
+  return {{"text", transcript.text},
+          {"token_ids", transcript.tokens},
+          {"token_loss_mask", std::vector<int>(transcript.trained.begin(), transcript.trained.end())}};
+}
+
+Json AsJson(const Example& example) {
+  Json line{{"data_location", example.row->Location()}, {"masked", example.overlong}};
+  if (example.transcripts.size() == 1) {
+    line.update(AsJson(example.transcripts.front()));
+  } else {
+    for (size_t side = 0; side < kSides.size(); ++side) line[kSides.at(side)] = AsJson(example.transcripts[side]);
+  }
+  return line;
+}
+
+template <class Source>
+void Print(const Source& source, bool json, const JobConfig& config, const Tokenizer& tokenizer) {
+  for (int64_t i = 0; i < source.size(); ++i) {
+    const auto sample = source.At(i);
+    std::cout << (json ? AsJson(sample).dump(-1, ' ', false, Json::error_handler_t::replace)
+                       : ForPeople(sample, config, tokenizer))
+              << "\n";
+  }
+}
+
+// Of the training rows, or of each validation set.
+Dataset FirstRows(const JobData& data, bool validation, int64_t count) {
+  Dataset first;
+  const auto take = [&](const Dataset& rows) {
+    first.insert(first.end(), rows.begin(), rows.begin() + std::min(count, std::ssize(rows)));
+  };
+  take(validation ? data.validation : data.train);
+  if (validation) {
+    for (const auto& [name, rows] : data.named_validation) take(rows);
+  }
+  if (first.empty()) throw ConfigError(validation ? "data.validation" : "data.train", "there are no rows to show");
+  return first;
 }
 
 int Preview(const Arguments& arguments) {
@@ -50,18 +125,14 @@ int Preview(const Arguments& arguments) {
   const JobConfig config = LoadJobConfig(recipe.config, recipe.overrides);
   if (config.bench) throw InputError(recipe.config.string() + " is a benchmark: its prompts are random ids, not text");
 
-  JobData data = OpenData(config.data);
-  const bool validation = arguments.Has("--validation");
-  Dataset& rows = validation ? data.validation : data.train;
-  if (rows.empty()) throw ConfigError(validation ? "data.validation" : "data.train", "there are no rows to show");
+  const bool validation = arguments.Has("--validation") || !config.Trains();
+  Dataset rows = FirstRows(OpenData(config.data, RowUseOf(config)), validation, count);
   const Model model = OpenModel(config, ModelFiles::kWithoutWeights);
-  const std::unique_ptr<PromptSource> prompts = MakeTextPrompts(std::move(rows), model, config);
-  for (int64_t i = 0; i < std::min(count, prompts->size()); ++i) {
-    if (arguments.Has("--json")) {
-      PrintJson(prompts->At(i));
-    } else {
-      PrintForPeople(prompts->At(i), config, *model.tokenizer);
-    }
+  const bool json = arguments.Has("--json");
+  if (config.Generates()) {
+    Print(*MakeTextPrompts(std::move(rows), model, config), json, config, *model.tokenizer);
+  } else {
+    Print(ExampleSource(std::move(rows), model, config), json, config, *model.tokenizer);
   }
   return kExitSuccess;
 }
@@ -72,7 +143,7 @@ const CommandRegistration kRegistration({
     .example = "reins preview configs/quickstart.yaml --count 5",
     .parameters = RecipeParameters({
         {"--count", "How many to show (default 3)", Parameter::kOptional},
-        {"--validation", "Show validation rows instead of training rows", Parameter::kFlag},
+        {"--validation", "Show rows of each validation set instead of training rows", Parameter::kFlag},
         {"--json", "Print a JSON line for each, with its token ids", Parameter::kFlag},
     }),
     .run = Preview,

@@ -9,7 +9,7 @@ reins_library(data
     # Data sets.
     arithmetic.cpp dataset.cpp preference_rows.cpp records.cpp response_rows.cpp row_reader.cpp
     # Their rows as the model sees them.
-    chat_format.cpp example_source.cpp prompt_format.cpp prompt_source.cpp
+    chat_format.cpp example_source.cpp length_limit.cpp prompt_format.cpp prompt_source.cpp
   USES reins_config reins_text absl::cleanup CURL::libcurl OpenSSL::Crypto)
 # -O2 neither unrolls nor vectorises its loops, which pass over every weight of a model.
 set_source_files_properties(weight_converter.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -41,6 +41,7 @@ class ExampleSource {
   // training. The rows were opened for RowUseOf(job).
   ExampleSource(Dataset rows, const Model& model, const JobConfig& job);
 
+  const Dataset& rows() const { return rows_; }
   int64_t size() const { return std::ssize(rows_); }
   Example At(int64_t index) const;
   // On several cores.

@@ -26,6 +26,10 @@ std::string UsualSpelling(const std::string& role) {
   return role;
 }
 
+bool IsListOfParts(const Json& content) {
+  return content.is_array() && !content.empty() && content[0].contains("type") && content[0]["type"] == "text";
+}
+
 }  // namespace
 
 bool RowReader::Has(const std::string& name) const { return record_.contains(name) && !record_[name].is_null(); }
@@ -90,7 +94,7 @@ Json RowReader::Message(const Json& value, const std::string& field) const {
   Json& content = message["content"];
   if (content.is_null()) {
     if (role != "assistant" || !message.contains("tool_calls")) Fail(field, kShape);
-  } else if (content.is_structured() && (role == "tool" || role == "ipython")) {
+  } else if (content.is_structured() && (role == "tool" || role == "ipython") && !IsListOfParts(content)) {
     return message;  // A tool's result is data, which the template prints in its own way.
   } else if (content.is_array()) {
     content = JoinedParts(content, field + ".content");
