@@ -92,8 +92,11 @@ int64_t MostConcurrentSamples(const JobConfig& job) {
 
   const RolloutConfig& rollout = job.rollout;
   const int64_t drawn = rollout.dynamic_sampling ? rollout.dynamic_sampling->prompts_per_batch : 0;
+  // A validation is submitted whole, so a small val_batch_size need not keep decode steps small.
+  constexpr int64_t kEnoughRows = 1024;
+  const int64_t whole = validation.Wanted() ? std::min(validation.max_samples.value_or(0), kEnoughRows) : 0;
   return std::max({rollout.SamplesPerStep(), drawn * rollout.num_generations_per_prompt,
-                   validation_rows * validation.generations_per_prompt});
+                   std::max(validation_rows, whole) * validation.generations_per_prompt});
 }
 
 void EscapeAll(Json& tree) {
