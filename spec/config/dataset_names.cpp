@@ -32,7 +32,8 @@ constexpr std::array<Family, 7> kFamilies{{
 Choices<DatasetKind> LocalDatasets(const JobConfig& job) {
   if (job.UsesPairs()) {
     return {{"BinaryPreferenceDataset", DatasetKind::kBinaryPreference},
-            {"PreferenceDataset", DatasetKind::kPreference}};
+            {"PreferenceDataset", DatasetKind::kPreference},
+            {"arithmetic", DatasetKind::kArithmetic}};
   }
   Choices<DatasetKind> datasets{{"ResponseDataset", DatasetKind::kResponse},
                                 {"gsm8k", DatasetKind::kGsm8k},
