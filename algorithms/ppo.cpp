@@ -50,6 +50,7 @@ class Ppo final : public RolloutAlgorithm {
     {
       const auto timed = timings.Time(phase::kAdvantages);
       AddAdvantages(batch, config().advantages);
+      ClipAdvantages(batch, config().advantages);
       metrics.merge(AdvantageMetrics(batch, LossMask(batch)));
     }
 

@@ -1,0 +1,26 @@
+# A small model learns from a larger one with the same tokenizer, on its own answers to arithmetic questions.
+
+distillation:
+  max_num_steps: 100
+  val_at_start: true
+
+policy:
+  model_name: HuggingFaceTB/SmolLM2-135M-Instruct
+  max_total_sequence_length: 128
+  generation:
+    max_new_tokens: 32
+
+teacher:
+  model_name: HuggingFaceTB/SmolLM2-360M-Instruct
+
+data:
+  train:
+    dataset_name: arithmetic
+    split_validation_size: 256
+
+env:
+  math:
+    math_verify_impl: last_number
+
+checkpointing:
+  checkpoint_dir: results/distillation
