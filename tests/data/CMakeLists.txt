@@ -1,7 +1,7 @@
 add_subdirectory(text)
 
 reins_library(byte_model SOURCES byte_model.cpp USES reins_test_support reins_config)
-reins_test(data SOURCES data_test.cpp USES reins_data reins_byte_model)
+reins_test(data SOURCES data_test.cpp examples_test.cpp export_test.cpp USES reins_data reins_byte_model)
 
 add_executable(fetch_model fetch_model.cpp)
 target_link_libraries(fetch_model PRIVATE reins_data)
