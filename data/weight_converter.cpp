@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <bit>
 #include <cstring>
@@ -66,12 +65,24 @@ REINS_VECTORISED void Encode(const float* values, WeightType type, int64_t count
 
 // Adds `scale` times b [rank] times a [rank, kTileColumns] to one tile of one row.
 REINS_VECTORISED void AddProduct(const float* a, const float* b, int64_t rank, float scale, float* row) {
-  std::array<float, kTileColumns> sums{};
+  // Spelled out, since the compiler would vectorise over the rank instead, which is ten times slower.
+  using Lanes [[gnu::vector_size(8 * sizeof(float))]] = float;
+  constexpr int64_t kLanes = sizeof(Lanes) / sizeof(float);
+  Lanes sums[kTileColumns / kLanes] = {};
+  Lanes loaded;
   for (int64_t r = 0; r < rank; ++r) {
-#pragma GCC unroll 64
-    for (int64_t column = 0; column < kTileColumns; ++column) sums[column] += b[r] * a[(r * kTileColumns) + column];
+    for (Lanes& sum : sums) {
+      std::memcpy(&loaded, a, sizeof(Lanes));
+      sum += b[r] * loaded;
+      a += kLanes;
+    }
   }
-  for (int64_t column = 0; column < kTileColumns; ++column) row[column] += scale * sums[column];
+  for (const Lanes& sum : sums) {
+    std::memcpy(&loaded, row, sizeof(Lanes));
+    loaded += scale * sum;
+    std::memcpy(row, &loaded, sizeof(Lanes));
+    row += kLanes;
+  }
 }
 
 // A stored tensor as rows of its last dimension.
