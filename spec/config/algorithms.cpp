@@ -41,8 +41,11 @@ Algorithm ChooseAlgorithm(const Setting& root) {
       filled = i;
     }
   }
-  if (filled || empty) return static_cast<Algorithm>(filled ? *filled : *empty);
-  if (root["bench"].HasValue()) return Algorithm::kGrpo;
+  return static_cast<Algorithm>(filled.value_or(empty.value_or(0)));
+}
+
+void RequireAlgorithm(const Setting& root, Algorithm chosen) {
+  if (root[AlgorithmName(chosen)].IsSet() || root["bench"].HasValue()) return;
   throw InputError(absl::StrCat("the config has no section that picks an algorithm: ", absl::StrJoin(kNames, ", "),
                                 ". Add one, such as grpo: {max_num_steps: 100}"));
 }

@@ -71,6 +71,7 @@ void ReadTraining(const Setting& root, JobConfig& job) {
 }
 
 void ReadSections(const Setting& root, JobConfig& job) {
+  RequireAlgorithm(root, job.algorithm);
   if (root["bench"].HasValue()) job.bench = ReadBench(root["bench"]);
   if (job.Trains()) {
     ReadTraining(root, job);

@@ -33,13 +33,10 @@ void ReadShaping(const Setting& shaping, JobConfig& job) {
 
 std::optional<DynamicSampling> ReadDynamicSampling(const Setting& own, const JobConfig& job) {
   const Setting enabled = own["use_dynamic_sampling"];
+  if (!enabled.IsOn()) return std::nullopt;
   const Setting multiplier_key = own["batch_multiplier"];
   double multiplier = 1;
-  if (multiplier_key.IsSet()) multiplier_key.Read(multiplier, kAboveZero);
-  if (!enabled.IsOn()) {
-    if (multiplier != 1) multiplier_key.Reject("it must be 1 without " + enabled.Key());
-    return std::nullopt;
-  }
+  multiplier_key.Read(multiplier, kAboveZero);
   const RolloutConfig& rollout = job.rollout;
   if (job.bench) enabled.Reject("a benchmark's steps have a fixed size");
   if (rollout.num_generations_per_prompt < 2) {

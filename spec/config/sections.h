@@ -11,8 +11,9 @@
 
 namespace reins::config {
 
-// algorithms.cpp
+// algorithms.cpp. A recipe that names none is held against GRPO's keys first, in case it has misspelt one.
 Algorithm ChooseAlgorithm(const Setting& root);
+void RequireAlgorithm(const Setting& root, Algorithm chosen);
 JobConfig DefaultJob(Algorithm algorithm);
 
 // Sections that belong to a model, or to a training or generation backend, that the job does not use.

@@ -17,6 +17,7 @@ policy:
 data:
   train: {dataset_name: ResponseDataset, data_path: rows.jsonl, split_validation_size: 3}
 """
+PAIRS = ["data.train={dataset_name:BinaryPreferenceDataset,prompt_key:input,chosen_key:output,rejected_key:wrong}"]
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def job(recipe):
     tokenizer.save(str(model / "tokenizer.json"))
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2}
     (model / "config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": 256, **sizes}))
-    rows = (json.dumps({"input": f"{i} + 1?", "output": str(i + 1)}) for i in range(10))
+    rows = (json.dumps({"input": f"{i} + 1?", "output": str(i + 1), "wrong": str(i)}) for i in range(10))
     (recipe.parent / "rows.jsonl").write_text("\n".join(rows))
     return recipe
 
@@ -85,10 +86,41 @@ def test_a_job_is_described_without_its_weights(check, job):
 
 
 @pytest.mark.parametrize(
+    ("overrides", "facts"),
+    [
+        (["ppo={num_prompts_per_step:2}"], ["Value model:", "each of 2 prompts x 16 responses"]),
+        (["distillation={num_prompts_per_step:2}", "teacher.model_name=${policy.model_name}"], ["Teacher:"]),
+        (["sft={}", "policy.dtensor_cfg.lora_cfg.enabled=true"], ["LoRA trains", "2 conversations", "(generation 0,"]),
+        (["dpo={}", *PAIRS], ["each of 2 pairs", "(generation 0,"]),
+        (["rm={}", *PAIRS], ["each of 2 pairs", "scoring 0,"]),
+    ],
+)
+def test_every_training_algorithm_is_described(check, job, overrides, facts):
+    result = check(job, "~grpo", "policy={train_global_batch_size:2,max_total_sequence_length:64}", *overrides)
+    assert result.returncode == 0, result.stderr
+    for fact in ["7 training rows and 3 validation rows", "Step time", *facts]:
+        assert fact in result.stdout
+
+
+def test_an_evaluation_is_described(check, job):
+    job.write_text("""
+eval: {num_tests_per_prompt: 3}
+generation: {model_name: model, temperature: 1}
+tokenizer: {chat_template: null}
+data: {dataset_name: rows.jsonl, problem_key: input, solution_key: output}
+""")
+    result = check(job)
+    assert result.returncode == 0, result.stderr
+    for fact in ["10 prompts x 3 responses", "Time for 10 prompts", "training 0)"]:
+        assert fact in result.stdout
+
+
+@pytest.mark.parametrize(
     ("override", "cause"),
     [
         ("grpo.max_step=1", "grpo.max_num_steps"),
         ("data.train.input_key=question", "rows.jsonl:1"),
+        ("checkpointing.metric_name=val:acuracy", "val:accuracy"),
         ("policy.hf_config_overrides.hidden_act=gelu", "gelu"),
         ("policy.hf_config_overrides={intermediate_size:1000000,num_hidden_layers:80}", "GiB"),
     ],

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import runpy
 import shlex
 import subprocess
@@ -17,9 +18,39 @@ from omegaconf import OmegaConf
 
 pytestmark = pytest.mark.filterwarnings("ignore:In the sequence")  # OmegaConf's, on an empty argument.
 
-ROOT = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 SHORT_RECIPE = {"grpo": {}, "policy": {"model_name": "m"}, "data": {"train": {"dataset_name": "arithmetic"}}}
 RESOLVERS = {"add": lambda a, b: a + b, "mul": lambda a, b: a * b, "div": lambda a, b: a / b, "max": max}
+
+# Short names for nemo_refusals.txt, and the words of the message that each stands for.
+REASONS = {
+    "fp8": "FP8",
+    "nvfp4": "NVFP4 and other quantization",
+    "experts": "mixtures of experts",
+    "cross-tokenizer": "cross-tokenizer distillation",
+    "audio": "audio is not implemented",
+    "video": "video is not implemented",
+    "gpus": "several GPUs is not implemented yet",
+    "non-colocated": "separate GPUs is not implemented yet",
+    "async": "asynchronous training is not implemented yet",
+    "hub-data": "downloading data sets is not implemented yet",
+    "part-of-data": "part of a data set is not implemented yet",
+    "csv": "other than JSON are not implemented yet",
+    "multi-turn": "multi-turn rollouts are not implemented yet",
+    "vision": "vision is not implemented yet",
+    "environment": "other environments are not implemented yet",
+    "processor": "other processors are not implemented yet",
+    "multiple-choice": "multiple-choice verifiers are not implemented yet",
+}
+
+# Where a default is not the exemplar's value, as docs/config.md says.
+OWN_DEFAULTS = {
+    *("value_loss_fn.scale", "value_loss_fn.cliprange", "env.math.math_verify_impl"),  # NeMo RL's, for an absent key.
+    *("policy.precision", "generation.vllm_cfg.precision", "generation.top_k", "data.max_input_seq_length"),
+    *("policy.tokenizer.chat_template", "logger.tensorboard_enabled", "logger.num_val_samples_to_print"),
+    *("cluster.gpus_per_node", "data.validation.repeat"),
+}
 
 
 class Refused(Exception):
@@ -99,35 +130,63 @@ def test_every_nemo_recipe_resolves_as_in_omegaconf(probe, nemo_recipes):
         assert agrees(probe, file), file
 
 
-def test_every_nemo_key_is_known_and_grpo_recipes_run_with_the_overrides_offered(probe, nemo_recipes, write):
-    local_data = [
-        "data.train={_override_:true,dataset_name:arithmetic,split_validation_size:8}",
-        "data.validation=null",
-        "env.math.math_verify_impl=hf_math_verify",
-        "policy.generation.vllm_cfg.precision=auto",
-    ]
-    ran = 0
+def test_nemo_recipes_are_refused_for_these_reasons_only_and_accepted_without_them(probe, nemo_recipes, write):
+    expected = dict(line.split(maxsplit=1) for line in (HERE / "nemo_refusals.txt").read_text().splitlines()[1:])
+    assert sorted(expected) == sorted(file.name for file in nemo_recipes)
     for file in nemo_recipes:
         with pytest.raises(Refused) as refusal:
             probe("job", file)
-        message = str(refusal.value)
-        assert "unknown key" not in message
-        if "grpo" not in probe("recipe", file):
-            assert "is not implemented; Reins runs grpo" in message
-            continue
-        job = probe("job", file, *shlex.split(message.partition("To run it anyway, add: ")[2]), *local_data)
+        problems, _, cures = str(refusal.value).partition(", add: ")
+        problems = [line.strip() for line in problems.splitlines() if not line.startswith(("the config has", "To "))]
+        reasons = {next((name for name, words in REASONS.items() if words in line), line) for line in problems}
+        assert sorted(reasons) == expected[file.name].split(), file.name
+
+        overrides = shlex.split(cures) + local_data(problems, probe("recipe", file))
+        if "cross-tokenizer" in reasons:
+            overrides.append("teacher.model_name=teacher")
+        job = probe("job", file, *overrides)
         assert typed(yaml.safe_load(job["yaml"])) == typed(json.loads(job["json"]))
-        assert probe("job", write(job["yaml"]))["json"] == job["json"]
+        assert probe("job", write(job["yaml"]))["json"] == job["json"], file.name
         assert len(set(job["without_effect"])) == len(job["without_effect"])
-        ran += 1
-    assert ran > 35
+
+
+def local_data(problems, recipe):
+    """Overrides that put a file in the place of each data set that is refused, and change nothing else."""
+    name = "PreferenceDataset" if "dpo" in recipe or "rm" in recipe else "ResponseDataset"
+    entries = [line.partition(".dataset_name")[0] for line in problems if line.split()[0].endswith(".dataset_name")]
+    return [f"{entry}={{dataset_name:{name},data_path:rows.jsonl}}" for entry in entries]
+
+
+@pytest.mark.parametrize("name", ["ppo_math_1B", "sft", "dpo", "rm", "distillation_math", "evals/eval"])
+def test_defaults_are_the_exemplars(probe, public_data, write, name):
+    exemplar = oracle(public_data / f"nemo-configs/examples/configs/{name}.yaml")
+    algorithm = name.split("/")[-1].split("_")[0]
+    rows = {"dataset_name": "PreferenceDataset" if algorithm in ("dpo", "rm") else "gsm8k", "data_path": "rows"}
+    short = {"policy": {"model_name": "m"}, "data": {"train": rows, "validation": rows}}
+    if algorithm == "eval":
+        short = {"generation": {"model_name": "m"}, "data": rows}
+    if algorithm == "distillation":
+        short["teacher"] = {"model_name": "t"}
+    taken = flatten(json.loads(probe("job", write({algorithm: {}} | short))["json"]))
+    theirs = flatten(exemplar)
+    shared = {key for key in taken.keys() & theirs.keys() if not re.search("model_name|dataset_name|_dir$", key)}
+    assert len(shared) > 15
+    own = OWN_DEFAULTS | ({"policy.train_global_batch_size"} if algorithm == "distillation" else set())
+    assert {key for key in shared if taken[key] != theirs[key]} <= own
+
+
+def flatten(tree, prefix=""):
+    if not isinstance(tree, dict):
+        return {prefix[:-1]: tree}
+    return {key: leaf for name, child in tree.items() for key, leaf in flatten(child, f"{prefix}{name}.").items()}
 
 
 def test_the_base_recipe_loses_no_key_that_changes_the_maths(probe, public_data):
     base = public_data / "nemo-configs/examples/configs/grpo_math_1B.yaml"
     listed = probe("job", base, "data.train.dataset_name=gsm8k", "data.train.data_path=rows.jsonl")["without_effect"]
     assert {"policy.megatron_cfg", "policy.sequence_packing", "data_plane"} <= set(listed)
-    assert not [key for key in listed if key.startswith(("loss_fn", "policy.optimizer", "policy.scheduler"))]
+    of_maths = [key for key in listed if key.startswith(("loss_fn", "policy.optimizer", "policy.scheduler"))]
+    assert of_maths == ["loss_fn.positive_example_nll_weight"]  # Only PPO reads it, in NeMo RL too.
     assert not [key for key in listed if "val_" in key or "normalize" in key or "leave_one_out" in key]
 
 
@@ -274,6 +333,33 @@ def test_model_defaults_match_transformers(probe, write, model_type):
     ]:
         config = {"model_type": model_type} | fields
         assert_shape_as_in_transformers(probe("shape", write(config, "config.json")), config)
+
+
+def test_yarn_settings_give_transformers_frequencies(probe, write):
+    import torch
+    from transformers import Qwen3Config
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    def rotation(fields):
+        return ROPE_INIT_FUNCTIONS["yarn"](Qwen3Config(**json.loads(json.dumps(fields))), "cpu")
+
+    rng = random.Random(7)
+    options = {
+        "original_max_position_embeddings": [64, 512],
+        "attention_factor": [None, 1.3],
+        "mscale": [None, 0, 0.7, 1],
+        "mscale_all_dim": [0, 0.9],
+        "beta_fast": [None, 0, 16],
+        "beta_slow": [0, 2],
+        "truncate": [True, False, None],
+        "rope_theta": [1e6],
+    }
+    for _ in range(200):
+        rope = {rng.choice(["type", "rope_type"]): "yarn", "factor": rng.choice([None, 1.0, 3.2, 4])}
+        rope |= {name: rng.choice(values) for name, values in options.items() if rng.random() < 0.6}
+        fields = {"max_position_embeddings": 2048, rng.choice(["rope_scaling", "rope_parameters"]): rope}
+        explicit = probe("yarn", write({"model_type": "qwen3"} | fields, "config.json"))
+        torch.testing.assert_close(rotation({"rope_parameters": explicit}), rotation(fields), msg=str(fields))
 
 
 def test_real_models_match_transformers(probe, public_data):

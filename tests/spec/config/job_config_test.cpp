@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "spec/config/key_list.h"
-#include "spec/config/key_table.h"
 #include "spec/model_shape.h"
 #include "tests/spec/config/support.h"
 #include "tests/support/files.h"
@@ -18,10 +17,10 @@ namespace fs = std::filesystem;
 
 using ::testing::AllOf;
 using ::testing::ElementsAre;
+using ::testing::FieldsAre;
 using ::testing::HasSubstr;
 using testing::InputErrorOf;
 using ::testing::IsEmpty;
-using ::testing::Not;
 using testing::TempFolder;
 using ::testing::UnorderedElementsAre;
 
@@ -47,10 +46,10 @@ TEST(JobConfig, AShortRecipeTakesDefaults) {
   EXPECT_EQ(job.data.train[0].prompt_file, std::nullopt);
   EXPECT_EQ(job.logger.log_dir, fs::current_path() / "logs");
   EXPECT_EQ(RatesAt(job.policy.schedule, 0, 100).learning_rate, 5e-6);
-  EXPECT_FALSE(job.grpo.validation.Wanted());
+  EXPECT_FALSE(job.loop.validation.Wanted());
   EXPECT_TRUE(job.NeedsReference());
   EXPECT_THAT(job.keys_without_effect, IsEmpty());
-  EXPECT_EQ(Job({"data.train.split_validation_size=0.1"}).grpo.validation.period, 10);
+  EXPECT_EQ(Job({"data.train.split_validation_size=0.1"}).loop.validation.period, 10);
 }
 
 TEST(JobConfig, ALearningRateIsANumberHoweverItIsSpelled) {
@@ -72,17 +71,21 @@ TEST(JobConfig, SettingsReachTheEngine) {
       "loss_fn={kl_output_clamp_value:4,ratio_clip_min:0.1,ratio_clip_max:0.3,ratio_clip_c:3,token_level_loss:false}",
       "loss_fn={use_importance_sampling_correction:true,use_on_policy_kl_approximation:true}",
   }));
-  using ::testing::FieldsAre;
-  EXPECT_THAT(engine, FieldsAre(DeviceChoice::kCpu, Precision::kFloat32, 99, 32, false, FieldsAre(0.5F, 0.75F, 3),
-                                FieldsAre(0.8, 0.9, 1e-5, std::nullopt, true),
-                                FieldsAre(0.1, 0.3, 3.0, false, true, 0.0, KlEstimator::kK2, std::nullopt, 4.0, true),
-                                2.5, 7, 640));
+  const auto none = ::testing::Eq(std::nullopt);
+  const auto training = FieldsAre(::testing::_, FieldsAre(0.8, 0.9, 1e-5, none, true), none);
+  EXPECT_THAT(engine, FieldsAre(DeviceChoice::kCpu, Precision::kFloat32, 99, 32, true, false, FieldsAre(0.5F, 0.75F, 3),
+                                none, 42, ::testing::Optional(training), none, 2.5, 7, 640));
+  const auto loss = std::get<PolicyLossSettings>(engine.policy.value_or(TrainingSettings()).loss);
+  EXPECT_THAT(std::tie(loss.ratio_clip_min, loss.ratio_clip_max, loss.ratio_clip_c, loss.token_level_loss,
+                       loss.use_importance_sampling_correction, loss.kl_penalty, loss.kl_estimator, loss.kl_input_clamp,
+                       loss.kl_output_clamp, loss.use_on_policy_kl_approximation),
+              FieldsAre(0.1, 0.3, 3.0, false, true, 0.0, KlEstimator::kK2, none, 4.0, true));
 }
 
 TEST(JobConfig, TheEngineHasRoomForAValidationBatch) {
   const JobConfig job = Job({"data.train.split_validation_size=100",
                              "grpo={val_batch_size:50,max_val_samples:20,val_num_generations_per_prompt:3}"});
-  EXPECT_EQ(MakeEngineSettings(job).max_concurrent_responses, 60);
+  EXPECT_EQ(MakeEngineSettings(job).max_concurrent_samples, 60);
 }
 
 TEST(JobConfig, ValidationSamplesAsTrainingDoesUnlessTold) {
@@ -193,10 +196,12 @@ TEST(JobConfig, RejectsWrongValuesWithWhatWouldWork) {
       {"policy.megatron_cfg={enabled:true,scheduler:{end_weight_decay:0.5}}", "must equal"},
       {"loss_fn.ratio_clip_c=1", "above 1"},
       {"data.train.dataset_name=DeepScaler", "ResponseDataset, gsm8k"},
-      {"data.train.dataset_name=gsm8k", "data.train.data_path is not set"},
+      {"data.train.dataset_name=gsm8k", "set data.train.data_path"},
+      {"data.train.dataset_name=my.module.Rows", "Python class paths"},
+      {"data.train.dataset_name=rows.jsonl", "grpo takes ResponseDataset"},
       {"data.train.operators=[/]", "+, -, *"},
       {"data.train.split_validation_size=2.5", "whole number of rows"},
-      {"env.math.math_verify_impl=dapo_math_verify", "hf_math_verify, last_number"},
+      {"env.math.math_verify_impl=exact", "hf_math_verify, dapo_math_verify, last_number"},
   };
   for (const auto& [change, advice] : cases) EXPECT_THAT(ErrorOf({change}), HasSubstr(advice)) << change;
   EXPECT_THAT(ErrorOf({"loss_fn.force_on_policy_ratio=true", "policy.train_global_batch_size=8"}),
@@ -213,28 +218,12 @@ TEST(JobConfig, SuggestsTheNearestKey) {
 }
 
 TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
-  Overrides overrides = {"cluster.gpus_per_node=8", "policy.dtensor_cfg.lora_cfg.enabled=true"};
+  Overrides overrides = {"cluster.gpus_per_node=8", "grpo.max_rollout_turns=2"};
   EXPECT_THAT(ErrorOf(overrides),
-              AllOf(HasSubstr("cluster.gpus_per_node is 8"), HasSubstr("LoRA is not implemented"),
-                    HasSubstr("add: policy.dtensor_cfg.lora_cfg.enabled=false cluster.gpus_per_node=1")));
-  overrides.emplace_back("ppo.seed=1");
-  EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("ppo is not implemented"), Not(HasSubstr("LoRA"))));
-}
-
-TEST(JobConfig, EveryKeyIsRefusedOrListedAsItsRuleSays) {
-  for (const config::KeyRule& rule : config::KeyRules()) {
-    if (rule.key_class == config::KeyClass::kObeyed) continue;
-    Overrides overrides = {rule.key + "=77"};
-    if (rule.key.starts_with("policy.megatron_cfg")) overrides.emplace_back("policy.megatron_cfg.enabled=true");
-    if (rule.key.find("sglang") != std::string::npos) overrides.emplace_back("policy.generation.backend=sglang");
-    if (rule.key.find("trtllm") != std::string::npos) overrides.emplace_back("policy.generation.backend=trtllm");
-    if (rule.key.starts_with("data.validation")) overrides.emplace_back("data.validation.dataset_name=arithmetic");
-    if (rule.key_class == config::KeyClass::kRefused) {
-      EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr(rule.key), HasSubstr(rule.reason)));
-    } else if (rule.key != "policy.generation.backend") {
-      EXPECT_THAT(Job(overrides).keys_without_effect, ::testing::Contains(rule.key));
-    }
-  }
+              AllOf(HasSubstr("cluster.gpus_per_node is 8"), HasSubstr("multi-turn"),
+                    HasSubstr("To run it anyway, add: grpo.max_rollout_turns=1 cluster.gpus_per_node=1")));
+  overrides.emplace_back("data.train.dataset_name=squad");
+  EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("3 problems"), HasSubstr("downloading data sets")));
 }
 
 TEST(JobConfig, ListsKeysThatThisJobDoesNotUse) {
@@ -244,11 +233,12 @@ TEST(JobConfig, ListsKeysThatThisJobDoesNotUse) {
            "grpo={normalize_rewards:false,use_leave_one_out_baseline:false}",
            "grpo.adv_estimator={normalize_rewards:${..normalize_rewards},use_leave_one_out_baseline:true}",
            "policy.generation.vllm_cfg={max_model_len:99,enforce_eager:true,swap_space:1}"});
-  EXPECT_FALSE(job.grpo.advantages.normalize_rewards);
-  EXPECT_TRUE(job.grpo.advantages.use_leave_one_out_baseline);
+  EXPECT_FALSE(job.advantages.normalize_rewards);
+  EXPECT_TRUE(job.advantages.use_leave_one_out_baseline);
   EXPECT_EQ(DescribeKeysWithoutEffect(job.keys_without_effect),
             "Keys without effect:\n"
-            "  grpo.{reward_scaling, use_leave_one_out_baseline}\n"
+            "  grpo.use_leave_one_out_baseline\n"
+            "  grpo.reward_scaling.{source_min, source_max}\n"
             "  policy.megatron_cfg\n"
             "  policy.generation.vllm_cfg.{enforce_eager, swap_space}");
 }
@@ -260,9 +250,9 @@ TEST(JobConfig, MegatronBringsItsOwnOptimizerAndSchedule) {
       "policy.megatron_cfg.scheduler={lr_warmup_iters:10,lr_warmup_init:0,lr_decay_style:cosine,lr_decay_iters:null}",
       "policy.megatron_cfg.scheduler={start_weight_decay:0.1,end_weight_decay:0.3,weight_decay_incr_style:linear}",
   });
-  EXPECT_EQ(job.policy.optimizer.beta2, 0.95);
-  EXPECT_EQ(job.policy.optimizer.max_grad_norm, std::nullopt);
-  EXPECT_FALSE(job.policy.optimizer.decay_vectors);
+  EXPECT_EQ(job.policy.training.optimizer.beta2, 0.95);
+  EXPECT_EQ(job.policy.training.optimizer.max_grad_norm, std::nullopt);
+  EXPECT_FALSE(job.policy.training.optimizer.decay_vectors);
   EXPECT_THAT(job.keys_without_effect,
               UnorderedElementsAre("policy.optimizer", "policy.megatron_cfg.optimizer.weight_decay"));
 
@@ -276,14 +266,14 @@ TEST(JobConfig, MegatronBringsItsOwnOptimizerAndSchedule) {
 
 TEST(JobConfig, ABenchmarkImpliesItsJob) {
   const JobConfig job = LoadJobConfig("configs/bench/short.yaml", {"bench.prompts=4", "policy.generation.top_p=0.5"});
-  EXPECT_EQ(job.grpo.SamplesPerStep(), 64);
+  EXPECT_EQ(job.rollout.SamplesPerStep(), 64);
   EXPECT_EQ(job.policy.train_global_batch_size, 64);
-  EXPECT_EQ(job.grpo.max_num_steps, 4);
+  EXPECT_EQ(job.loop.max_num_steps, 4);
   EXPECT_EQ(job.policy.max_total_sequence_length, 128 + 1024);
   EXPECT_EQ(job.policy.generation.sampling.top_p, 0.5);
-  EXPECT_EQ(job.loss_fn.settings.kl_penalty, 0.01);
+  EXPECT_TRUE(job.NeedsReference());
   EXPECT_FALSE(job.checkpointing.enabled);
-  EXPECT_FALSE(job.grpo.validation.Wanted());
+  EXPECT_FALSE(job.loop.validation.Wanted());
   EXPECT_EQ(ParseJobConfig(job.resolved_json).resolved_json, job.resolved_json);
   EXPECT_THAT(InputErrorOf([] { LoadJobConfig("configs/bench/short.yaml", {"grpo.max_num_steps=9"}); }),
               HasSubstr("set bench.steps"));
@@ -311,12 +301,34 @@ TEST(ModelShape, AnOverrideWinsOverEitherSpellingOfRope) {
   EXPECT_THAT(InputErrorOf([&] { ShapeWith(config, R"({"rope_teta": 7})"); }), HasSubstr("rope_teta"));
 }
 
+TEST(ModelShape, YarnLengthensTheContext) {
+  const std::string config = R"({"model_type": "qwen3", "max_position_embeddings": 40960})";
+  const auto positions = [&](const std::string& fields) {
+    return ShapeWith(config, R"({"rope_scaling": {"rope_type": "yarn", )" + fields + "}}").max_positions;
+  };
+  EXPECT_EQ(positions(R"("factor": 3.2)"), 131072);
+  EXPECT_EQ(positions(R"("factor": 4, "original_max_position_embeddings": 32768)"), 131072);
+  EXPECT_EQ(positions(R"("factor": 2, "original_max_position_embeddings": 64)"), 40960);
+  EXPECT_EQ(positions(R"("factor": 1e30)"), 1 << 24);
+}
+
+TEST(ModelShape, AClassifierWithOneLabelHasAScalarHead) {
+  const std::string config = R"({"model_type": "qwen2", "id2label": {"0": "LABEL_0"}, "architectures": [")";
+  EXPECT_TRUE(ShapeWith(config + R"(Qwen2ForSequenceClassification"]})").scalar_head);
+  EXPECT_TRUE(ShapeWith(config + R"(Qwen2ForTokenClassification"]})").scalar_head);
+  EXPECT_FALSE(ShapeWith(config + R"(Qwen2ForCausalLM"]})").scalar_head);
+}
+
 TEST(ModelShape, RefusesWhatIsNotImplementedByName) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"("model_type": "qwen3_moe")", "qwen3_moe"},
       {R"("vocab_size": 8)", "model_type is missing"},
       {R"("model_type": "qwen2", "architectures": ["Qwen2ForRewardModel"])", "Qwen2ForRewardModel"},
-      {R"("model_type": "qwen2", "rope_scaling": {"type": "yarn", "factor": 4})", "yarn"},
+      {R"("model_type": "qwen2", "rope_scaling": {"type": "longrope", "factor": 4})", "longrope"},
+      {R"("model_type": "qwen2", "rope_scaling": {"type": "yarn"})", "factor is missing"},
+      {R"("model_type": "qwen2", "rope_scaling": {"type": "yarn", "factor": 0.5})", "1 or more"},
+      {R"("model_type": "llama", "architectures": ["LlamaForSequenceClassification"])", "one label"},
+      {R"("model_type": "llama", "architectures": ["LlamaForTokenClassification"], "num_labels": 3)", "one label"},
       {R"("model_type": "llama", "rope_parameters": {"rope_type": "llama3"})", "factor is missing"},
       {R"("model_type": "qwen2", "use_sliding_window": true)", "use_sliding_window"},
       {R"("model_type": "qwen3", "layer_types": ["sliding_attention"])", "layer_types"},

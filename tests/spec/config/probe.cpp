@@ -34,6 +34,14 @@ Json Shape(const ModelShape& shape) {
           {"rope_parameters", rope}};
 }
 
+Json Yarn(const ModelShape& shape) {
+  const YarnRopeScaling yarn = shape.yarn.value_or(YarnRopeScaling());
+  return {{"rope_type", "yarn"},         {"rope_theta", shape.rope_theta},
+          {"factor", yarn.factor},       {"original_max_position_embeddings", yarn.original_max_positions},
+          {"beta_fast", yarn.beta_fast}, {"beta_slow", yarn.beta_slow},
+          {"truncate", yarn.truncate},   {"attention_factor", yarn.attention_factor}};
+}
+
 Json LearningRates(const JobConfig& job) {
   Json rates = Json::array();
   for (int64_t tick = 0; tick < job.loop.max_num_steps; ++tick) {
@@ -52,6 +60,7 @@ Json Benchmark(const BenchConfig& bench) {
 
 Json Answer(const std::string& question, const std::string& file, const std::vector<std::string>& overrides) {
   if (question == "shape") return Shape(ParseModelShape(ReadJson(file), file));
+  if (question == "yarn") return Yarn(ParseModelShape(ReadJson(file), file));
   if (question == "recipe") return config::Recipe::Load(file, overrides).values();
   const JobConfig job = LoadJobConfig(file, overrides);
   if (question == "rates") return LearningRates(job);
