@@ -2,7 +2,6 @@
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -87,30 +86,19 @@ std::optional<std::string> ChosenChatTemplate(const TokenizerConfig& config) {
   return std::nullopt;
 }
 
-// A classifier is the language model of its family with another head, and the job decides on the head.
-void DescribeAsLanguageModel(Json& config, const ModelConfig& source, bool scalar_head) {
-  if (!config.contains("architectures")) return;
-  for (Json& architecture : config["architectures"]) {
-    const std::string name = architecture.is_string() ? architecture.get<std::string>() : "";
-    absl::string_view family = name;
-    if (!absl::ConsumeSuffix(&family, "ForSequenceClassification")) continue;
-    if (!scalar_head) {
-      throw ConfigError(source.key + ".model_name",
-                        absl::StrCat(source.model_name, " is a ", name, ", which gives scores, not tokens; name a ",
-                                     "language model, such as the one that it was trained from"));
-    }
-    architecture = absl::StrCat(family, "ForCausalLM");
-  }
-}
-
 Network OpenNetwork(const JobConfig& job, const ModelConfig& source, bool scalar_head, ModelFiles files) {
   Network network{.name = source.model_name};
   if (!job.bench) network.folder = ResolveModelFolder(source.model_name, files);
   const fs::path file = network.folder / "config.json";
-  Json config = ApplyConfigOverrides(job.bench ? Json::parse(job.bench->model_config) : ReadJson(file), source);
-  DescribeAsLanguageModel(config, source, scalar_head);
+  const Json config = ApplyConfigOverrides(job.bench ? Json::parse(job.bench->model_config) : ReadJson(file), source);
   network.config = config.dump();
   network.shape = ParseModelShape(config, job.bench ? "bench.model" : file.string());
+  if (network.shape.scalar_head && !scalar_head) {
+    throw ConfigError(source.key + ".model_name",
+                      absl::StrCat(source.model_name, " is a ", config["architectures"][0].get<std::string>(),
+                                   ", which gives scores, not tokens; name a language model, such as the one that it "
+                                   "was trained from"));
+  }
   network.shape.scalar_head = scalar_head;
 
   const int64_t length = job.policy.generation.max_model_len;

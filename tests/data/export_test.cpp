@@ -128,7 +128,7 @@ TEST_F(Networks, OnlyValueAndRewardModelsHaveAScalarHead) {
 }
 
 TEST_F(Networks, AClassifierIsNoLanguageModel) {
-  Edit("model/config.json", {{"architectures", {"LlamaForSequenceClassification"}}});
+  Edit("model/config.json", {{"architectures", {"LlamaForSequenceClassification"}}, {"num_labels", 1}});
   EXPECT_THAT(Refused(), AllOf(HasSubstr("policy.model_name"), HasSubstr("LlamaForSequenceClassification")));
   job_.algorithm = Algorithm::kRm;
   EXPECT_EQ(Refused(), "");
