@@ -63,7 +63,7 @@ std::optional<StepSamples> DrawDynamically(const RolloutConfig& config, int64_t 
   for (; useful.size() < wanted; ++batches) {
     if (batches > most_extra_batches) {
       throw Error(Shortfall(config, useful.size(), drawn.prompts.size()) +
-                  ". Raise grpo.dynamic_sampling_max_gen_batches or grpo.batch_multiplier, or choose other data");
+                  ". Raise dynamic_sampling_max_gen_batches or batch_multiplier, or choose other data");
     }
     const std::optional<std::vector<int64_t>> rows = data.Next();
     if (!rows && step == 1) {
