@@ -117,7 +117,7 @@ History ReadHistory(const fs::path& path) {
   }
   const std::string text = ReadText(path);
   const absl::string_view start = absl::StripLeadingAsciiWhitespace(text);
-  if (path.filename() != kMetricsFile && !IsStepLine(Parse(start.substr(0, start.find('\n'))))) {
+  if (path.extension() != ".jsonl" && !IsStepLine(Parse(start.substr(0, start.find('\n'))))) {
     return ReadMerged(text, path);
   }
   AddLines(text, path, history);
