@@ -53,11 +53,13 @@ class RolloutAlgorithms : public ::testing::Test {
     if (algorithm == "eval") {
       recipe.update({{"eval", {{"num_tests_per_prompt", 3}}}, {"generation", model}, {"data", rows}});
       recipe["generation"]["temperature"] = 1;
+      recipe["generation"]["vllm_cfg"]["max_model_len"] = 64;
     } else {
       recipe.update({{algorithm, {{"num_prompts_per_step", 2}, {"num_generations_per_prompt", 2}}},
                      {"policy", model},
                      {"data", {{"train", rows}}}});
       recipe["policy"]["train_global_batch_size"] = 4;
+      recipe["policy"]["max_total_sequence_length"] = 64;
       if (algorithm == "distillation") recipe["teacher"] = model;
     }
     for (std::string& setting : overrides) setting.insert(0, "++");

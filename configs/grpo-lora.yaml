@@ -11,4 +11,4 @@ policy:
       lr: 1.0e-4
 
 checkpointing:
-  checkpoint_dir: results/grpo_lora
+  checkpoint_dir: results/grpo-lora
