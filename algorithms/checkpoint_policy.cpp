@@ -5,7 +5,6 @@
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
 #include "base/error.h"
@@ -63,10 +62,9 @@ double ValidationInSteps(const JobConfig& config, int64_t validation_rows, int64
       std::min(static_cast<double>(validation_rows),
                static_cast<double>(validation.max_samples.value_or(validation_rows)) * static_cast<double>(sets));
   if (!config.Generates()) return rows / static_cast<double>(config.RowsPerStep());
-  // However few its samples, a batch lasts as long as its longest response.
+  // However few its samples, it lasts as long as its longest response.
   const double samples = rows * static_cast<double>(validation.generations_per_prompt);
-  return std::max(samples / static_cast<double>(config.rollout.SamplesPerStep()),
-                  std::ceil(rows / static_cast<double>(validation.batch_size)));
+  return std::max(samples / static_cast<double>(config.rollout.SamplesPerStep()), 1.0);
 }
 
 void Forecast::Add(Seconds time) {

@@ -153,7 +153,7 @@ JobIdentity IdentityOf(const PreparedJob& job) {
   const Model& model = job.model;
   JobIdentity identity{{"algorithm", AlgorithmName(config.algorithm)},
                        {"model", Describe(model, config.policy.training.lora)},
-                       {"tokenizer", ChecksumOf(ReadJson(model.tokenizer_folder / "tokenizer.json").dump())},
+                       {"tokenizer", ChecksumOf(ReadFile(model.tokenizer_folder / "tokenizer.json"))},
                        {kDataSet, job.data->TrainFingerprint()}};
   if (config.Generates()) identity["reward"] = DescribeReward(config);
   if (config.value && model.value) identity["value model"] = Describe(*model.value, config.value->training.lora);

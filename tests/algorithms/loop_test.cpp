@@ -3,17 +3,16 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <fstream>
 #include <future>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "algorithms/data_order.h"
+#include "algorithms/data_cursor.h"
 #include "algorithms/job.h"
 #include "algorithms/log_folder.h"
 #include "base/error.h"
 #include "base/files.h"
-#include "tests/algorithms/fake_groups.h"
+#include "tests/algorithms/loop_fixture.h"
 
 namespace reins::testing {
 namespace {
@@ -25,83 +24,27 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
-using Overrides = std::vector<std::string>;
 
-class Loop : public ::testing::Test {
- protected:
-  Loop() { WriteRows({"1", "2", "3", "4", "5"}); }
+using Loop = LoopTest;
 
-  // Each question is its own answer, and makes a prompt of 19 tokens more than its length.
-  void WriteRows(const std::vector<std::string>& questions) const {
-    std::string rows;
-    for (const std::string& question : questions) rows += Json{{"input", question}, {"output", question}}.dump() + "\n";
-    folder_.Write("rows.jsonl", rows);
-  }
-
-  Overrides Validating(Overrides overrides) const {
-    overrides.push_back("data.validation={dataset_name:ResponseDataset,data_path:" + folder_.PathOf("rows.jsonl") +
-                        "}");
-    return overrides;
-  }
-
-  JobResult RunConfig(const JobConfig& config) {
-    const ProgressSink progress = [&](const std::string& line) { progress_.push_back(line); };
-    return RunJob(PrepareJob(config, progress), fake_.groups(), fake_.clock, stop_, progress);
-  }
-
-  JobResult Train(const Overrides& overrides = {}) { return RunConfig(folder_.Job(overrides)); }
-
-  fs::path Log(const std::string& name) const { return folder_.path() / "logs/exp_001" / name; }
-  std::string Status() const { return ReadJson(Log("status.json"))["status"]; }
-
-  std::vector<Json> Lines(const std::string& name) const {
-    std::ifstream file(Log(name));
-    EXPECT_TRUE(file.is_open()) << name;
-    std::vector<Json> lines;
-    for (std::string line; std::getline(file, line);) lines.push_back(Json::parse(line));
-    return lines;
-  }
-
-  // By step, of the steps that have it.
-  std::map<int, double> Series(const std::string& metric) const {
-    std::map<int, double> series;
-    for (const Json& line : Lines("metrics.jsonl")) {
-      if (line.contains(metric)) series[line["step"]] = line[metric];
-    }
-    return series;
-  }
-
-  void ExpectMetrics(int step, const Metrics& expected) const {
-    for (const auto& [name, value] : expected) {
-      ASSERT_TRUE(Series(name).contains(step)) << name;
-      EXPECT_NEAR(Series(name).at(step), value, 1e-6) << name;
-    }
-  }
-
-  std::vector<int> ValidatedSteps() const {
-    std::vector<int> steps;
-    for (const auto& [step, accuracy] : Series("validation/accuracy")) steps.push_back(step);
-    return steps;
-  }
-
-  ByteModelFolder folder_;
-  FakeGroups fake_;
-  std::atomic<bool> stop_ = false;
-  std::vector<std::string> progress_;
-};
-
-TEST(DataOrder, ShufflesEachEpochAnewAndNeedsNoHistory) {
-  DataOrder order(10, 4, /*shuffle=*/true, 7);
-  const std::vector steps{order.RowsOf(1), order.RowsOf(2), order.RowsOf(3), order.RowsOf(4)};
+TEST(DataCursor, ShufflesEachEpochAnewAndDropsAShortBatch) {
+  const auto batches = [](bool shuffle, uint64_t seed) {
+    DataCursor cursor({.rows = 10, .rows_per_batch = 4, .epochs = 2, .shuffle = shuffle, .seed = seed}, {});
+    std::vector<std::vector<int64_t>> all;
+    while (const auto rows = cursor.Next()) all.push_back(*rows);
+    return all;
+  };
+  const auto steps = batches(true, 7);
+  ASSERT_EQ(steps.size(), 4);
   for (const int first : {0, 2}) {
     std::set<int64_t> epoch(steps[first].begin(), steps[first].end());
     epoch.insert(steps[first + 1].begin(), steps[first + 1].end());
     EXPECT_EQ(epoch.size(), 8);
   }
   EXPECT_NE(steps[0], steps[2]);
-  EXPECT_EQ(DataOrder(10, 4, true, 7).RowsOf(4), steps[3]);
-  EXPECT_NE(DataOrder(10, 4, true, 8).RowsOf(4), steps[3]);
-  EXPECT_THAT(DataOrder(10, 4, false, 7).RowsOf(4), ElementsAre(4, 5, 6, 7));
+  EXPECT_NE(batches(true, 8), steps);
+  EXPECT_THAT(batches(false, 7)[3], ElementsAre(4, 5, 6, 7));
+  EXPECT_EQ(DataCursor({.rows = 10, .epochs = INT64_MAX}, {}).BatchesLeft(), INT64_MAX);
 }
 
 TEST_F(Loop, EndsWithTheLastEpochOrTheStepLimit) {
@@ -142,7 +85,7 @@ TEST_F(Loop, AStepTrainsOnItsGroupsInTheOrderAskedFor) {
   EXPECT_EQ(Status(), "finished");
   EXPECT_EQ(result.model_folder, Log("model"));
   EXPECT_EQ(ReadJson(Log("model/config.json"))["dtype"], "float32");
-  EXPECT_EQ(LoadJobConfig(Log("config.yaml")).grpo.max_num_steps, 1);
+  EXPECT_EQ(LoadJobConfig(Log("config.yaml")).loop.max_num_steps, 1);
   EXPECT_THAT(progress_.back(), HasSubstr(Log("model").string()));
 }
 
@@ -216,8 +159,7 @@ TEST_F(Loop, ValidationCountsALastPartialBatchOnce) {
   fake_.reply = [](const GroupRequest& /*request*/, int index) { return index == 0 ? "5" : "0"; };
   Train(Validating({"grpo.val_at_start=true", "grpo.val_batch_size=4", "grpo.max_val_samples=5",
                     "grpo.val_num_generations_per_prompt=2", "logger.num_val_samples_to_print=1"}));
-  EXPECT_EQ(fake_.submitted.at(0).size(), 4);
-  EXPECT_EQ(fake_.submitted.at(1).size(), 1);
+  EXPECT_EQ(fake_.submitted.at(0).size(), 5);
   ExpectMetrics(0, {{"validation/num_samples", 10}, {"validation/accuracy", 0.1}, {"validation/pass_k", 0.2}});
   EXPECT_EQ(Lines("val_data_step0.jsonl").size(), 10);
   EXPECT_THAT(progress_, Contains(HasSubstr("response \"5\"")).Times(1));
@@ -259,7 +201,7 @@ TEST_F(Loop, TheStopFlagEndsTheRunAfterItsStepAndSaves) {
   EXPECT_EQ(result.outcome, Outcome::kStopped);
   EXPECT_EQ(Status(), "stopped");
   EXPECT_EQ(Series("train/loss").size(), 2);
-  EXPECT_THAT(ValidatedSteps(), ElementsAre(1));
+  EXPECT_THAT(ValidatedSteps(), ElementsAre(1, 2));
   EXPECT_TRUE(fs::exists(Log("model/model.safetensors")));
 
   fake_.calls.clear();
