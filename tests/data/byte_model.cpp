@@ -19,6 +19,11 @@ std::string Vocabulary() {
   return entries;
 }
 
+std::vector<std::string> Forced(std::vector<std::string> overrides) {
+  for (std::string& change : overrides) change.insert(0, "++");
+  return overrides;
+}
+
 }  // namespace
 
 ByteModelFolder::ByteModelFolder() {
@@ -38,9 +43,6 @@ ByteModelFolder::ByteModelFolder() {
 }
 
 JobConfig ByteModelFolder::Job(const std::vector<std::string>& overrides) const {
-  std::vector<std::string> forced;
-  forced.reserve(overrides.size());
-  for (const std::string& change : overrides) forced.push_back("++" + change);
   return ParseJobConfig(absl::StrFormat(R"(
 grpo: {num_prompts_per_step: 2, num_generations_per_prompt: 2}
 policy: {model_name: '%s', max_total_sequence_length: 128}
@@ -48,7 +50,19 @@ data: {train: {dataset_name: ResponseDataset, data_path: '%s'}}
 logger: {log_dir: '%s'}
 )",
                                         PathOf("model"), PathOf("rows.jsonl"), PathOf("logs")),
-                        forced);
+                        Forced(overrides));
+}
+
+JobConfig ByteModelFolder::SupervisedJob(const std::string& algorithm,
+                                         const std::vector<std::string>& overrides) const {
+  const char* format = algorithm == "sft" ? "ResponseDataset" : "BinaryPreferenceDataset";
+  return ParseJobConfig(absl::StrFormat(R"(
+%s: {val_period: 0, val_at_start: false}
+policy: {model_name: '%s', max_total_sequence_length: 128, train_global_batch_size: 2}
+data: {shuffle: false, train: {dataset_name: %s, data_path: '%s'}}
+)",
+                                        algorithm, PathOf("model"), format, PathOf("rows.jsonl")),
+                        Forced(overrides));
 }
 
 Tokens BytesOf(std::string_view text) {

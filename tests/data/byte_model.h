@@ -23,6 +23,9 @@ class ByteModelFolder : public TempFolder {
   // A job for that model on "rows.jsonl" here, with 2 prompts and 2 responses a step, that logs to "logs" here.
   JobConfig Job(const std::vector<std::string>& overrides = {}) const;
 
+  // The same for "sft", "dpo" or "rm", with 2 rows a step, in the file's order. Pairs are a BinaryPreferenceDataset.
+  JobConfig SupervisedJob(const std::string& algorithm, const std::vector<std::string>& overrides = {}) const;
+
   std::string PathOf(const std::string& name) const { return (path() / name).string(); }
 };
 
