@@ -32,3 +32,7 @@ data:
 env:
   math:
     math_verify_impl: last_number
+
+checkpointing:
+  checkpoint_dir: results/quickstart
+  keep_top_k: 1

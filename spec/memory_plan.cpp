@@ -28,6 +28,7 @@ struct DeviceTraits {
 constexpr DeviceTraits kGpu{16384, 4096, 1024, 3 * kGiB / 2, 384 * kMiB};
 constexpr DeviceTraits kCpu{2048, 256, 256, kGiB / 2, 256 * kMiB};
 constexpr int64_t kSmallestMicroBatch = 256;
+constexpr int64_t kMostMultiprocessors = 160;
 
 // Byte counts for one model.
 struct ModelCosts {
@@ -56,9 +57,10 @@ struct ModelCosts {
     const int64_t q = shape.QueryWidth();
     const int64_t forward = BlockBytesPerToken() + (2 * kFloat * shape.width) +
                             (element * ((5 * shape.width) + shape.QkvWidth() + (2 * q) + shape.mlp_width));
-    // Flash attention pads its float32 query gradient.
+    // Flash attention pads its float32 query gradient, and keeps up to a head's worth for each multiprocessor.
+    const int64_t query_gradient = fused ? (5 * q) + (kMostMultiprocessors * shape.head_dim) : 0;
     const int64_t backward =
-        (element * ((3 * shape.QkvWidth()) + (2 * q))) + (kFloat * ((5 * q) + (shape.layers * shape.heads)));
+        (element * ((3 * shape.QkvWidth()) + (2 * q))) + (kFloat * (query_gradient + (shape.layers * shape.heads)));
     const int64_t dropout =
         training && training->lora && training->lora->dropout > 0 ? 3 * element * shape.mlp_width : 0;
     // Plain libtorch operations keep several intermediate results where a fused kernel keeps none.
@@ -118,7 +120,8 @@ class JobCosts {
       if (!cuda_) saving += 3 * kFloat * model.TrainedElements();
     }
     const int64_t teacher = with_teacher_ ? models_.back().Logits(plan.head_rows) : 0;
-    return pass + teacher + saving + Policy().Logits(plan.decode_rows) + Policy().Pass(plan.decode_rows);
+    const int64_t decoding = Policy().Logits(plan.decode_rows) + (2 * plan.decode_rows * Policy().BlockBytesPerToken());
+    return pass + teacher + saving + decoding;
   }
 
   // The most that any trained model asks of `cost`.

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "engine/kernels/fixed_order.h"
 #include "engine/kernels/kernels.h"
 #include "engine/kernels/plain_attention.h"
 
@@ -113,6 +114,7 @@ class Plain final : public Kernels {
   }
 
   void AddRows(const Tensor& table, const Tensor& indices, const Tensor& rows) const override {
+    const FixedOrderOfSums fixed_order;
     table.index_add_(0, indices, rows);
   }
 

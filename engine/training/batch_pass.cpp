@@ -1,6 +1,7 @@
 #include "engine/training/batch_pass.h"
 
 #include "base/random.h"
+#include "engine/kernels/fixed_order.h"
 #include "spec/packing.h"
 
 namespace reins {
@@ -27,7 +28,9 @@ Tensor HiddenStates(const Decoder& decoder, const Forest& forest) {
 template <typename Slice>
 Tensor GradientOf(const Loss& loss, const Tensor& outputs, const Slice& slice) {
   const Tensor leaf = outputs.detach().requires_grad_();
-  loss.Value(slice(leaf)).backward();
+  const Tensor value = loss.Value(slice(leaf));
+  const FixedOrderOfSums fixed_order;
+  value.backward();
   return leaf.grad();
 }
 

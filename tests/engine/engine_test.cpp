@@ -172,6 +172,14 @@ TEST_P(EngineTest, RolloutsRepeatExactly) {
   EXPECT_EQ(Rollout(*engine).per_token, first.per_token);
 }
 
+TEST_P(EngineTest, GradientsRepeatExactly) {
+  settings_.policy->loss = PolicyLossSettings{.token_level_loss = false, .sequence_level_importance_ratios = true};
+  const auto engine = MakeEngine();
+  const Batch batch = Rollout(*engine);
+  const Tensor first = Gradient(*engine, Count(batch), {batch});
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(Gradient(*engine, Count(batch), {batch}).equal(first));
+}
+
 TEST_P(EngineTest, ARolloutLargerThanTheCacheFinishes) {
   settings_.kv_cache_tokens = 9 * kPageTokens;
   const auto engine = MakeEngine();

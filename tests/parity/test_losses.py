@@ -48,7 +48,8 @@ LOSSES = {
     "mixed-kl": {"kind": "distillation", "forward_kl_weight": 0.3},
     "mixed-kl-whole": {"kind": "distillation", "forward_kl_weight": 0.99, "zero_outside_topk": True},
 }
-ONE_OF_EACH_KIND = ["gspo", "clipped-value", "sft", "rm", "dpo", "mixed-kl-whole"]
+# The value loss is unclipped here, since rounding moves tokens across the clip, where the gradient jumps.
+ONE_OF_EACH_KIND = ["gspo", "value", "sft", "rm", "dpo", "mixed-kl-whole"]
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 

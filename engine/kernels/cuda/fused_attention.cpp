@@ -1,10 +1,10 @@
 #include "engine/kernels/cuda/fused_attention.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "engine/kernels/cuda/arguments.h"
 #include "engine/kernels/decode_work.h"
+#include "engine/kernels/fixed_order.h"
 
 namespace reins::cuda {
 namespace {
@@ -87,13 +87,10 @@ class FlashForestAttention final : public ForestAttention {
   static Qkv FlashBackward(const Qkv& x, const Boundaries& queries, const Boundaries& keys, bool causal,
                            const Tensor& out, const Tensor& lse, const Tensor& d_out) {
     const Tensor no_dropout_state = at::empty({2}, out.options().dtype(at::kUInt64));
-    static const bool det = std::getenv("REINS_DET") != nullptr;
-    at::globalContext().setDeterministicFillUninitializedMemory(false);
-    at::globalContext().setDeterministicAlgorithms(det, false);
+    const FixedOrderOfSums fixed_order;
     const auto [q, k, v] = at::_flash_attention_backward(
         d_out.view(x.q.sizes()), x.q, x.k, x.v, out.view(x.q.sizes()), lse, queries.on_device, keys.on_device,
         queries.longest, keys.longest, /*dropout_p=*/0, causal, no_dropout_state, no_dropout_state);
-    at::globalContext().setDeterministicAlgorithms(false, false);
     return {q.contiguous(), k.contiguous(), v.contiguous()};
   }
 

@@ -1,0 +1,28 @@
+# GRPO on GSM8K, for one GPU. Put train.jsonl and test.jsonl from github.com/openai/grade-school-math in datasets/gsm8k/.
+
+grpo:
+  num_prompts_per_step: 32
+  num_generations_per_prompt: 16
+  val_at_start: true
+  val_period: 20
+
+policy:
+  model_name: Qwen/Qwen2.5-0.5B-Instruct
+  max_total_sequence_length: 768
+  generation:
+    max_new_tokens: 384
+  optimizer:
+    kwargs:
+      lr: 2.0e-6
+
+data:
+  train:
+    dataset_name: gsm8k
+    data_path: datasets/gsm8k
+  validation:
+    dataset_name: gsm8k
+    data_path: datasets/gsm8k
+    split: test
+
+checkpointing:
+  checkpoint_dir: results/gsm8k
