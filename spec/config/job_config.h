@@ -191,7 +191,7 @@ struct TeacherConfig : ModelConfig {
   double temperature = 1;  // teacher.generation.temperature; the policy's unless set.
 };
 
-// DPO and RM take the last two only. No other algorithm takes those, and only SFT takes kOpenAi.
+// DPO and RM take kArithmetic and the last two. No other algorithm takes those two, and only SFT takes kOpenAi.
 enum class DatasetKind : uint8_t { kResponse, kGsm8k, kArithmetic, kOpenAi, kBinaryPreference, kPreference };
 
 // Questions that Reins writes itself.
