@@ -68,7 +68,7 @@ std::optional<StepSamples> DrawDynamically(const RolloutConfig& config, int64_t 
     const std::optional<std::vector<int64_t>> rows = data.Next();
     if (!rows && step == 1) {
       throw Error("the data ended before the first step: " + Shortfall(config, useful.size(), drawn.prompts.size()) +
-                  ". Raise grpo.max_num_epochs, or choose other data");
+                  ". Raise max_num_epochs, or choose other data");
     }
     if (!rows) return std::nullopt;
 
