@@ -87,10 +87,10 @@ fs::path CheckpointDir::Stage(int64_t step) const {
   return folder;
 }
 
-void CheckpointDir::Commit(const fs::path& staged, int64_t step) const {
-  RenameDurably(staged, FolderOf(step));
+void CheckpointDir::Commit(const fs::path& staged, const LatestStatus& status) const {
+  RenameDurably(staged, FolderOf(status.step));
   Prune();
-  WriteStatus({.step = step});
+  WriteStatus(status);
 }
 
 void CheckpointDir::Prune() const {
@@ -128,7 +128,8 @@ LatestStatus CheckpointDir::ReadStatus(int64_t step) const {
   try {
     const Json status = ReadJson(path() / kStatusFile);
     if (status.at("last_checkpoint_step") != step) return {.step = step};
-    return {step, status.at("exhausted_epochs"), status.at("model_folder").get<std::string>()};
+    return {step, Seconds(status.at("save_seconds").get<double>()), status.at("exhausted_epochs"),
+            status.at("model_folder").get<std::string>()};
   } catch (const std::exception&) {
     return {.step = step};
   }
@@ -137,6 +138,7 @@ LatestStatus CheckpointDir::ReadStatus(int64_t step) const {
 void CheckpointDir::WriteStatus(const LatestStatus& status) const {
   WriteJson(path() / kStatusFile, {{"last_checkpoint_step", status.step},
                                    {"last_successful_ckpt_save_completion", std::time(nullptr)},
+                                   {"save_seconds", status.save_time.count()},
                                    {"exhausted_epochs", status.exhausted_epochs},
                                    {"model_folder", status.model_folder.string()}});
 }

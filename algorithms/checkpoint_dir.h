@@ -11,6 +11,7 @@ namespace reins {
 // latest_checkpoint_status.json: what became known after the newest checkpoint was sealed. Losing it costs only time.
 struct LatestStatus {
   int64_t step = 0;
+  Seconds save_time{0};                // What a save was expected to take, by then; 0 if unknown.
   int64_t exhausted_epochs = 0;        // The rest of this many epochs proved too little for another step.
   std::filesystem::path model_folder;  // Where this step was exported, if it was.
 };
@@ -32,7 +33,7 @@ class CheckpointDir {
   // A new folder, whose name no worker of an earlier attempt knows.
   std::filesystem::path Stage(int64_t step) const;
   // `staged` must be sealed. It never replaces a checkpoint.
-  void Commit(const std::filesystem::path& staged, int64_t step) const;
+  void Commit(const std::filesystem::path& staged, const LatestStatus& status) const;
   // Removes the checkpoints that the config does not keep, but none that it cannot read.
   void Prune() const;
   // Gives a damaged checkpoint a name that no resume, save or pruning takes, and returns it.

@@ -19,7 +19,7 @@ int64_t TrainedElements(const ModelShape& shape, const TrainingSettings& trainin
 }
 
 Seconds GuessSaveTime(const PreparedJob& job) {
-  constexpr double kSlowBytesPerSecond = 200e6;  // A busy shared file system.
+  constexpr double kSlowBytesPerSecond = 100e6;  // A busy shared file system.
   const JobConfig& config = job.config;
   int64_t elements = TrainedElements(job.model.shape, config.policy.training);
   if (config.value && job.model.value) elements += TrainedElements(job.model.value->shape, config.value->training);
@@ -82,7 +82,7 @@ void CheckpointWriter::Complete() {
     const std::lock_guard lock(mutex_);
     times_.Add(clock_.Now() - began_);
   }
-  dir_.Commit(staged_, info_.total_steps);
+  dir_.Commit(staged_, {.step = info_.total_steps, .save_time = ExpectedTime()});
 }
 
 void CheckpointWriter::Discard() {

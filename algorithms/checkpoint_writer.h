@@ -33,8 +33,10 @@ class CheckpointWriter {
   void ThrowIfFailed();  // Does not wait.
   void Wait();
 
-  // From Begin to the commit. Before the first save, a cautious guess from the state's size.
+  // From Begin to the commit. Before this launch's first save, what Recall was told, or else a cautious guess from the
+  // state's size.
   Seconds ExpectedTime() const;
+  void Recall(Seconds earlier_time) { guess_ = earlier_time; }
 
  private:
   void Complete();

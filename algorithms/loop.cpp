@@ -47,6 +47,7 @@ Loop::Loop(const PreparedJob& job, const Launch& launch)
   if (resumed_) {
     info_ = resumed_->info;
     saved_ = resumed_->status;
+    if (saved_.save_time > Seconds(0)) writer_->Recall(saved_.save_time);
     first_step_ = info_.total_steps + 1;
     cursor_ = DataCursor(CursorSettings(job), info_.position);
   }
@@ -210,10 +211,9 @@ void Loop::Conclude() {
   if (!algorithm_) dir_->Prune();
   if (saved_.model_folder.empty() || !fs::exists(saved_.model_folder)) {
     saved_.model_folder = log_->path() / "model";
-    const fs::path checkpoint =
-        resumed_ && resumed_->status.step == saved_.step ? resumed_->folder : dir_->FolderOf(saved_.step);
-    ExportModel(config_, job_.model, checkpoint / checkpoint::kPolicy, saved_.model_folder);
+    ExportModel(config_, job_.model, dir_->FolderOf(saved_.step) / checkpoint::kPolicy, saved_.model_folder);
   }
+  saved_.save_time = writer_->ExpectedTime();
   dir_->WriteStatus(saved_);
   result_.model_folder = saved_.model_folder;
 }

@@ -147,14 +147,14 @@ void SealCheckpoint(const fs::path& folder, Manifest manifest) {
 }
 
 std::map<int64_t, fs::path> ListCheckpoints(const fs::path& checkpoint_dir) {
-  constexpr std::string_view kPrefix = "step_";
+  const std::string prefix = "step_";
   std::map<int64_t, fs::path> checkpoints;
   std::error_code cause;
   for (const fs::directory_entry& entry : fs::directory_iterator(checkpoint_dir, cause)) {
     const std::string name = entry.path().filename();
     int64_t step = 0;
-    if (name.starts_with(kPrefix) && name.find_first_not_of("0123456789", kPrefix.size()) == std::string::npos &&
-        absl::SimpleAtoi(name.substr(kPrefix.size()), &step)) {
+    if (name.starts_with(prefix) && absl::SimpleAtoi(name.substr(prefix.size()), &step) && step >= 0 &&
+        name == absl::StrCat(prefix, step)) {
       checkpoints.emplace(step, entry.path());
     }
   }

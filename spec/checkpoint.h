@@ -59,7 +59,7 @@ void VerifyCheckpoint(const std::filesystem::path& folder, const Manifest& manif
 // Lists and checksums the files in `folder`, adds the manifest, and syncs every folder within. Throws Error.
 void SealCheckpoint(const std::filesystem::path& folder, Manifest manifest);
 
-// The folders named step_<digits> in `checkpoint_dir`, whole or not, by step. Empty if it does not exist.
+// The folders named step_<s> in `checkpoint_dir`, whole or not, by step. Empty if it does not exist.
 std::map<int64_t, std::filesystem::path> ListCheckpoints(const std::filesystem::path& checkpoint_dir);
 
 // Tells one model's safetensors from another's, wherever they lie and however they are split into files. It reads a

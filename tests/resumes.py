@@ -8,7 +8,7 @@ import signal
 import time
 from pathlib import Path
 
-from tests.launches import read_lines
+from tests.launches import PATIENCE_SECONDS, read_lines
 
 DEVICE = os.environ.get("REINS_TEST_DEVICE", "cpu")
 
@@ -128,7 +128,9 @@ def kill_at_a_random_moment(run, folder: Path, chance: random.Random, moment: st
     # The whole job, as a scheduler kills it, or any one of its processes.
     with contextlib.suppress(ProcessLookupError):
         os.kill(chance.choice([-run.process.pid, *sorted(pids)]), signal.SIGKILL)
-    return run.finish(None).process.returncode != 0
+    exit_status = run.process.wait(PATIENCE_SECONDS)
+    assert exit_status in (0, -signal.SIGKILL) or "killed by SIGKILL" in run.stderr, run.stderr
+    return exit_status != 0
 
 
 def assert_survives_kills(launch, folder: Path, model: Path, variant: str, moments: list[str], seed: int) -> None:

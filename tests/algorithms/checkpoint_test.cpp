@@ -281,11 +281,16 @@ TEST_F(Checkpoint, TheDeadlineAllowsForADueValidation) {
 TEST_F(Checkpoint, TheDeadlineAllowsForTheSave) {
   fake_.save_time = Seconds(20);
   fake_.after_update = [&] {
-    while (fake_.weight > 5 && !fs::exists(Step(5))) std::this_thread::yield();
+    while (fake_.weight > 5 && ListCheckpoints(Checkpoints()).empty()) std::this_thread::yield();
   };
   const Seconds start = fake_.clock.Now();
   EXPECT_EQ(Train(Steps(100, 5) + Deadline(69)).outcome, Outcome::kDeadline);
   EXPECT_LT(fake_.clock.Now() - start, Seconds(69));
+
+  // The next launch knows it before its own first save.
+  const int64_t steps = ListCheckpoints(Checkpoints()).rbegin()->first;
+  fake_.after_update = [] {};
+  EXPECT_EQ(Relaunch(Steps(100) + Deadline(25)).steps, steps + 1);
 }
 
 TEST_F(Checkpoint, AFinishedRunSaysSoAndLoadsNothing) {
