@@ -37,8 +37,7 @@ class ForestAttention : public Attention {
 // One token a row, over the cache [pages, 2, kv_heads, kPageTokens, head_dim]. Rows past the context's come out 0.
 class PagedAttention : public Attention {
  public:
-  // Sets the context of the Forward calls queued from now on, replays of captured ones included. All but each
-  // row's newest token must be written to the cache by work queued before this call.
+  // Sets the context of the Forward calls queued from now on, replays of captured ones included.
   virtual void Prepare(const DecodeContext& context) = 0;
 };
 

@@ -13,8 +13,7 @@ struct DecodeItem {
   int32_t rows;
   int32_t first_page;  // Index into the context's pages.
   int32_t tokens;
-  int32_t part;                 // Which of each row's partial results this is.
-  int32_t ends_with_new_token;  // The one that this step writes to the cache.
+  int32_t part;  // Which of each row's partial results this is.
 };
 
 }  // namespace reins

@@ -44,11 +44,10 @@ void Launch(void (*kernel)(Args), const Args& args, dim3 grid, int threads, cuda
 
 inline unsigned Blocks(int64_t items, int64_t per_block) { return static_cast<unsigned>(CeilDiv(items, per_block)); }
 
-// Lets the next kernel start, and waits for the one before to finish. Further calls cost nothing.
 __device__ inline void AwaitInputs() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -15,19 +15,19 @@ constexpr int kStages = 2;
 constexpr float kLog2E = 1.4426950408889634F;
 static_assert(kWarps * kTile == kDecodeItemQueries && kWarps * kTile == kPage);
 
-// One step of the pipeline: a page on its way or in use. After an item's last page, the warps' results.
 template <int kDim>
-union Stage {
+union SharedMemory {
   // The padding spreads the eight rows of a matrix load over all banks.
-  struct Page {
-    Bf16 keys[kPage][kDim + 8], values[kPage][kDim + 8];
+  using Page = Bf16[kPage][kDim + 8];
+  struct Stage {
+    Page keys, values;
   };
   struct WarpResult {
     float out[kTile][kDim + 8];
     float peak[kTile], sum[kTile];
   };
 
-  Page page;
+  Stage stages[kStages];
   WarpResult results[kWarps];
 };
 
@@ -65,14 +65,16 @@ __device__ void MultiplyAdd(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, 
 // One warp's running softmax for 16 queries. Scores are kept in base 2.
 template <int kDim>
 struct WarpAttention {
+  using Shared = SharedMemory<kDim>;
+
   // Attends to the 16 tokens from `first`, of which those before `end` exist.
-  __device__ void Attend(const typename Stage<kDim>::Page& page, int first, int end) {
+  __device__ void Attend(const typename Shared::Stage& stage, int first, int end) {
     const int lane = threadIdx.x % kWarp;
     float scores[2][4] = {};
 #pragma unroll
     for (int d = 0; d < kDim / kTile; ++d) {
       uint32_t k[4];
-      LoadMatrices<false>(k, &page.keys[first + lane / 16 * 8 + lane % 8][d * kTile + lane / 8 % 2 * 8]);
+      LoadMatrices<false>(k, &stage.keys[first + lane / 16 * 8 + lane % 8][d * kTile + lane / 8 % 2 * 8]);
       MultiplyAdd(scores[0], queries[d], k[0], k[1]);
       MultiplyAdd(scores[1], queries[d], k[2], k[3]);
     }
@@ -104,13 +106,13 @@ struct WarpAttention {
 #pragma unroll
     for (int d = 0; d < kDim / kTile; ++d) {
       uint32_t v[4];
-      LoadMatrices<true>(v, &page.values[first + lane % 16][d * kTile + lane / 16 * 8]);
+      LoadMatrices<true>(v, &stage.values[first + lane % 16][d * kTile + lane / 16 * 8]);
       MultiplyAdd(out[2 * d], weights, v[0], v[1]);
       MultiplyAdd(out[2 * d + 1], weights, v[2], v[3]);
     }
   }
 
-  __device__ void Save(typename Stage<kDim>::WarpResult& result) const {
+  __device__ void Save(typename Shared::WarpResult& result) const {
     const int lane = threadIdx.x % kWarp;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -130,72 +132,44 @@ struct WarpAttention {
   float sum[2] = {};  // This lane's columns only.
 };
 
-// Walks the pages of this block's tasks. A task is one item for one KV head.
-struct Cursor {
-  __device__ explicit Cursor(const DecodeAttentionArgs& args) : tasks(*args.item_count * args.kv_heads) { Open(args); }
-
-  __device__ bool Valid() const { return item.tokens > 0; }
-  __device__ int Tokens() const { return min(kPage, item.tokens - page * kPage); }
-  __device__ bool OnLastPage() const { return (page + 1) * kPage >= item.tokens; }
-
-  __device__ void Advance(const DecodeAttentionArgs& args) {
-    if (OnLastPage()) {
-      ++round;
-      Open(args);
-    } else {
-      ++page;
-    }
-  }
-
-  // Items are sorted by length, so dealing them back and forth evens out the blocks' shares.
-  __device__ void Open(const DecodeAttentionArgs& args) {
-    const int task = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-    item = task < tasks ? args.items[task / args.kv_heads] : DecodeItem{};
-    kv_head = task % args.kv_heads;
-    page = 0;
-  }
-
-  int tasks, round = 0, page, kv_head;
-  DecodeItem item;
-};
-
-// Starts copying the cursor's page, and moves on. It always commits one group of copies, even past the last page.
+// One item for one KV head.
 template <int kDim>
-__device__ void Fetch(const DecodeAttentionArgs& args, Cursor& cursor, typename Stage<kDim>::Page& to) {
-  if (cursor.Valid()) {
-    constexpr int kPieces = kDim / 8;
-    const int64_t page = args.pages[cursor.item.first_page + cursor.page];
-    const Bf16* const keys = args.cache + (page * 2 * args.kv_heads + cursor.kv_head) * kPage * kDim;
-    const Bf16* const values = keys + args.kv_heads * kPage * kDim;
-    // The work list and all older tokens were in place before this step began, so they can be read early.
-    if (cursor.item.ends_with_new_token && cursor.OnLastPage()) AwaitInputs();
-#pragma unroll
-    for (int pass = 0; pass < kPage * kPieces / kThreads; ++pass) {
-      const int piece = pass * kThreads + threadIdx.x;
-      // Unwritten cache may hold NaNs, which even a weight of 0 would spread.
-      const bool real = piece / kPieces < cursor.Tokens();
-      CopyAsync(&to.keys[piece / kPieces][piece % kPieces * 8], keys + piece * 8, real);
-      CopyAsync(&to.values[piece / kPieces][piece % kPieces * 8], values + piece * 8, real);
-    }
-    cursor.Advance(args);
-  }
-  asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// The queries of one task, and where their results go.
-template <int kDim>
-struct Queries {
-  __device__ Queries(const DecodeAttentionArgs& args, const Cursor& cursor)
+struct Task {
+  __device__ Task(const DecodeAttentionArgs& args, int index)
       : args(args),
-        item(cursor.item),
-        kv_head(cursor.kv_head),
+        item(args.items[index / args.kv_heads]),
+        kv_head(index % args.kv_heads),
         sharing(args.heads / args.kv_heads),
         queries(item.rows * sharing),
         // With few queries the warps split each page's tokens instead.
-        query_tiles(queries <= kTile ? 1 : (queries <= 2 * kTile ? 2 : 4)) {}
+        query_tiles(queries <= kTile       ? 1
+                    : queries <= 2 * kTile ? 2
+                                           : 4) {}
 
   __device__ int RowOf(int query) const { return item.first_row + query / sharing; }
   __device__ int HeadOf(int query) const { return kv_head * sharing + query % sharing; }
+  __device__ int TokensIn(int page) const { return min(kPage, item.tokens - page * kPage); }
+
+  // Always commits one group of copies, so that the count in flight is the same at the item's end.
+  __device__ void Fetch(int page, SharedMemory<kDim>& shared) const {
+    const int tokens = TokensIn(page);
+    if (tokens > 0) {
+      constexpr int kPieces = kDim / 8;
+      auto& stage = shared.stages[page % kStages];
+      const int64_t plane = static_cast<int64_t>(args.pages[item.first_page + page]) * 2 * args.kv_heads + kv_head;
+      const Bf16* const keys = args.cache + plane * kPage * kDim;
+      const Bf16* const values = keys + args.kv_heads * kPage * kDim;
+#pragma unroll
+      for (int pass = 0; pass < kPage * kPieces / kThreads; ++pass) {
+        const int piece = pass * kThreads + threadIdx.x;
+        // Unwritten cache may hold NaNs, which even a weight of 0 would spread.
+        const bool real = piece / kPieces < tokens;
+        CopyAsync(&stage.keys[piece / kPieces][piece % kPieces * 8], keys + piece * 8, real);
+        CopyAsync(&stage.values[piece / kPieces][piece % kPieces * 8], values + piece * 8, real);
+      }
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+  }
 
   __device__ void LoadQueries(int first_query, WarpAttention<kDim>& attention) const {
     const int lane = threadIdx.x % kWarp;
@@ -213,7 +187,7 @@ struct Queries {
   }
 
   // Merges the warps that split the tokens, and writes each query's partial result.
-  __device__ void WriteParts(const Stage<kDim>& stage) const {
+  __device__ void WriteParts(const SharedMemory<kDim>& shared) const {
     constexpr int kPieces = kDim / Eight::kSize;
     for (int piece = threadIdx.x; piece < queries * kPieces; piece += kThreads) {
       const int query = piece / kPieces;
@@ -222,12 +196,12 @@ struct Queries {
           static_cast<int64_t>(args.part_starts[RowOf(query)] + item.part) * args.heads + HeadOf(query);
       float peak = ExpSum::kFloor;
       for (int warp = query / kTile; warp < kWarps; warp += query_tiles) {
-        peak = max(peak, stage.results[warp].peak[query % kTile]);
+        peak = max(peak, shared.results[warp].peak[query % kTile]);
       }
       Eight out{};
       float sum = 0;
       for (int warp = query / kTile; warp < kWarps; warp += query_tiles) {
-        const auto& result = stage.results[warp];
+        const auto& result = shared.results[warp];
         const float share = exp2f(result.peak[query % kTile] - peak);
         const Eight values = Load(&result.out[query % kTile][column]);
         REINS_EACH(i) out[i] += values[i] * share;
@@ -240,6 +214,27 @@ struct Queries {
     }
   }
 
+  __device__ void Run(SharedMemory<kDim>& shared) const {
+    const int warp = threadIdx.x / kWarp;
+    for (int page = 0; page < kStages; ++page) Fetch(page, shared);
+    WarpAttention<kDim> attention;
+    LoadQueries(warp % query_tiles * kTile, attention);
+
+    for (int page = 0; TokensIn(page) > 0; ++page) {
+      asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 1) : "memory");
+      __syncthreads();
+      for (int first = warp / query_tiles * kTile; first < TokensIn(page); first += kWarps / query_tiles * kTile) {
+        attention.Attend(shared.stages[page % kStages], first, TokensIn(page));
+      }
+      __syncthreads();
+      Fetch(page + kStages, shared);
+    }
+    attention.Save(shared.results[warp]);
+    __syncthreads();
+    WriteParts(shared);
+    __syncthreads();
+  }
+
   const DecodeAttentionArgs& args;
   DecodeItem item;
   int kv_head, sharing, queries, query_tiles;
@@ -249,40 +244,18 @@ template <int kDim>
 __global__ void __launch_bounds__(kThreads, kDecodeBlocksPerMultiprocessor)
     AttendKernel(const __grid_constant__ DecodeAttentionArgs args) {
   extern __shared__ uint4 memory[];
-  auto* const stages = reinterpret_cast<Stage<kDim>*>(memory);
-  const int warp = threadIdx.x / kWarp;
-
-  // Fetching runs ahead across tasks, so short ones do not drain the pipeline.
-  Cursor working(args);
-  Cursor fetching = working;
-  for (int stage = 0; stage < kStages; ++stage) Fetch<kDim>(args, fetching, stages[stage].page);
-  // Block 0 waits even with no work, or the next kernel could overtake the one before.
-  if (working.Valid() || blockIdx.x == 0) AwaitInputs();
-
-  for (int step = 0; working.Valid();) {
-    const Queries<kDim> task(args, working);
-    WarpAttention<kDim> attention;
-    task.LoadQueries(warp % task.query_tiles * kTile, attention);
-    for (bool last = false; !last; ++step) {
-      Stage<kDim>& stage = stages[step % kStages];
-      asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 1) : "memory");
-      __syncthreads();
-      const int stride = kWarps / task.query_tiles * kTile;
-      for (int first = warp / task.query_tiles * kTile; first < working.Tokens(); first += stride) {
-        attention.Attend(stage.page, first, working.Tokens());
-      }
-      __syncthreads();
-      last = working.OnLastPage();
-      if (last) {
-        attention.Save(stage.results[warp]);
-        __syncthreads();
-        task.WriteParts(stage);
-        __syncthreads();
-      }
-      Fetch<kDim>(args, fetching, stage.page);
-      working.Advance(args);
-    }
+  // The work list is copied in before the step's first kernel, so it can be read while the last one still runs.
+  const int tasks = *args.item_count * args.kv_heads;
+  for (int round = 0; round * gridDim.x < tasks; ++round) {
+    // Items are sorted by length, so dealing them back and forth evens out the blocks' shares.
+    const int index = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+    if (index >= tasks) break;
+    const Task<kDim> task(args, index);
+    if (round == 0) AwaitInputs();
+    task.Run(*reinterpret_cast<SharedMemory<kDim>*>(memory));
   }
+  // A kernel that never waited would let the next one overtake the one before.
+  if (blockIdx.x == 0 && tasks == 0) AwaitInputs();
 }
 
 // A warp merges one head of one row. Its lanes split the head's values, and what lanes are left split the parts.
@@ -325,7 +298,7 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(DecodeAttentionArgs args
 
 template <int kDim>
 void LaunchFor(const DecodeAttentionArgs& args, cudaStream_t stream) {
-  constexpr int kBytes = kStages * sizeof(Stage<kDim>);
+  constexpr int kBytes = sizeof(SharedMemory<kDim>);
   Check(cudaFuncSetAttribute(AttendKernel<kDim>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
   Launch(AttendKernel<kDim>, args, args.blocks, kThreads, stream, kBytes);
   Launch(MergeKernel<kDim>, args, Blocks(static_cast<int64_t>(args.rows) * args.heads, kWarps), kThreads, stream);

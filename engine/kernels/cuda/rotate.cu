@@ -74,13 +74,9 @@ __device__ Halves NormWeight(const RotationArgs& args, const Place& place) {
   return LoadHalves((place.is_q ? args.q_norm : args.k_norm) + place.in_head, args.head_dim);
 }
 
-__device__ Halves Angles(const RotationArgs& args, const Place& place) {
-  return LoadHalves(args.table + static_cast<int64_t>(args.positions[place.row]) * args.head_dim + place.in_head,
-                    args.head_dim);
-}
-
-__device__ Halves Turn(const Halves& x, const Halves& angles, float direction) {
-  const auto& [cos, sin] = angles;
+__device__ Halves Turn(const RotationArgs& args, const Place& place, const Halves& x, float direction) {
+  const auto [cos, sin] = LoadHalves(
+      args.table + static_cast<int64_t>(args.positions[place.row]) * args.head_dim + place.in_head, args.head_dim);
   Halves turned;
   REINS_EACH(i) {
     turned.low[i] = x.low[i] * cos[i] - x.high[i] * sin[i] * direction;
@@ -92,16 +88,14 @@ __device__ Halves Turn(const Halves& x, const Halves& angles, float direction) {
 __global__ void __launch_bounds__(kThreads) RotateKernel(RotateArgs args) {
   const RotationArgs& in = args.in;
   const Place place(in, ThreadInGrid());
-  // Positions and slots come from the host, so they can be read early.
-  const Halves angles = Angles(in, place);
-  const int slot = args.cache != nullptr && !place.is_q ? args.slots[place.row] : -1;
   AwaitInputs();
+  const int slot = args.cache != nullptr && !place.is_q ? args.slots[place.row] : -1;
   Halves x = Biased(in, place);
   if (in.q_norm != nullptr) {
     const float inverse_rms = rsqrtf(HeadMean(x * x, in.head_dim) + in.epsilon);
     if (!place.is_v) x = Scaled(x, inverse_rms) * NormWeight(in, place);
   }
-  if (!place.is_v) x = Turn(x, angles, 1);
+  if (!place.is_v) x = Turn(in, place, x, 1);
   if (!place.exists) return;
 
   StoreHalves(args.rotated + place.at, in.head_dim, x);
@@ -148,7 +142,7 @@ __global__ void __launch_bounds__(kThreads) RotateBackwardKernel(RotateBackwardA
                              ? static_cast<int64_t>(place.row) * in.heads + place.head
                              : static_cast<int64_t>(place.row) * in.kv_heads + (place.head - in.heads) % in.kv_heads;
     Halves d = LoadHalves(source + head * in.head_dim + place.in_head, in.head_dim);
-    if (!place.is_v) d = Turn(d, Angles(in, place), -1);
+    if (!place.is_v) d = Turn(in, place, d, -1);
     if (kNormed) {
       const Halves x = Biased(in, place);
       const float inverse_rms = rsqrtf(HeadMean(x * x, in.head_dim) + in.epsilon);
