@@ -26,8 +26,9 @@ PYTEST = REINS_BUILD_DIR=build "$(VENV_BIN)/python" -m pytest
 build: configure
 	$(NINJA) reins reins-worker
 
+# A new checkpoint folder each time, or a second demo would find the run finished.
 demo: build
-	build/bin/reins run configs/quickstart.yaml
+	build/bin/reins run configs/quickstart.yaml checkpointing.checkpoint_dir=results/demo_$$(date +%Y%m%d_%H%M%S)
 
 test: test-deps configure
 	$(NINJA)

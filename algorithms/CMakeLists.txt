@@ -2,14 +2,39 @@ add_subdirectory(checks)
 
 reins_library(algorithms
   SOURCES
-    # The loop.
-    algorithm.cpp data_cursor.cpp job.cpp log_folder.cpp loop.cpp sample_log.cpp step_summary.cpp tensorboard.cpp
-    # Checkpoints.
-    checkpoint_dir.cpp checkpoint_policy.cpp checkpoint_writer.cpp resume.cpp training_info.cpp
-    # What algorithms share.
-    advantages.cpp batch_columns.cpp eval_files.cpp eval_scores.cpp policy_gradient.cpp prompt_data.cpp rewards.cpp rollout.cpp
-    rollout_algorithm.cpp rollout_metrics.cpp step_samples.cpp training_call.cpp
-    example_batch.cpp example_data.cpp supervised_algorithm.cpp
-    # A file for each algorithm.
-    distillation.cpp dpo.cpp eval.cpp grpo.cpp ppo.cpp rm.cpp sft.cpp
+    algorithm.cpp
+    data_cursor.cpp
+    distillation.cpp
+    dpo.cpp
+    eval.cpp
+    grpo.cpp
+    job.cpp
+    loop.cpp
+    ppo.cpp
+    rm.cpp
+    sft.cpp
+    training_call.cpp
+    checkpoints/checkpoint_dir.cpp
+    checkpoints/checkpoint_policy.cpp
+    checkpoints/checkpoint_writer.cpp
+    checkpoints/resume.cpp
+    checkpoints/training_info.cpp
+    logs/eval_files.cpp
+    logs/log_folder.cpp
+    logs/sample_log.cpp
+    logs/step_summary.cpp
+    logs/tensorboard.cpp
+    rollouts/advantages.cpp
+    rollouts/batch_columns.cpp
+    rollouts/eval_scores.cpp
+    rollouts/policy_gradient.cpp
+    rollouts/prompt_data.cpp
+    rollouts/rewards.cpp
+    rollouts/rollout.cpp
+    rollouts/rollout_algorithm.cpp
+    rollouts/rollout_metrics.cpp
+    rollouts/step_samples.cpp
+    supervised/example_batch.cpp
+    supervised/example_data.cpp
+    supervised/supervised_algorithm.cpp
   USES reins_data reins_environments reins_tensorboard_proto)

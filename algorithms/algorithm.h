@@ -13,7 +13,7 @@
 
 namespace reins {
 
-struct Rollout;  // algorithms/rollout.h
+struct Rollout;  // algorithms/rollouts/rollout.h
 
 struct Report {
   // Without "train/" or "validation/". From a step, the loop reads total_num_tokens and global_valid_toks for rates.

@@ -1,7 +1,7 @@
 // On-policy distillation: the student writes responses, and at each of their tokens moves towards what a teacher would
 // have predicted there. Rewards only measure progress.
 
-#include "algorithms/rollout_algorithm.h"
+#include "algorithms/rollouts/rollout_algorithm.h"
 #include "algorithms/training_call.h"
 
 namespace reins {

@@ -1,7 +1,7 @@
 // Direct Preference Optimization: make the chosen reply likelier, relative to the starting model, than the rejected
 // one.
 
-#include "algorithms/supervised_algorithm.h"
+#include "algorithms/supervised/supervised_algorithm.h"
 
 namespace reins {
 namespace {

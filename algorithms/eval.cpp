@@ -4,11 +4,11 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include "algorithms/eval_files.h"
-#include "algorithms/eval_scores.h"
-#include "algorithms/rollout_algorithm.h"
-#include "algorithms/rollout_metrics.h"
-#include "algorithms/summary.h"
+#include "algorithms/logs/eval_files.h"
+#include "algorithms/logs/summary.h"
+#include "algorithms/rollouts/eval_scores.h"
+#include "algorithms/rollouts/rollout_algorithm.h"
+#include "algorithms/rollouts/rollout_metrics.h"
 #include "environments/math/multi_reward_environment.h"
 
 namespace reins {

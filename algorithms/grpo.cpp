@@ -2,10 +2,10 @@
 // that earned more than their peers. DAPO, GSPO, CISPO, Reinforce++, ProRL and GDPO are settings of its sampling, its
 // advantages and its loss.
 
-#include "algorithms/advantages.h"
-#include "algorithms/policy_gradient.h"
-#include "algorithms/rollout_algorithm.h"
-#include "algorithms/rollout_metrics.h"
+#include "algorithms/rollouts/advantages.h"
+#include "algorithms/rollouts/policy_gradient.h"
+#include "algorithms/rollouts/rollout_algorithm.h"
+#include "algorithms/rollouts/rollout_metrics.h"
 
 namespace reins {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "algorithms/checkpoint_policy.h"
+#include "algorithms/checkpoints/checkpoint_policy.h"
+#include "algorithms/logs/step_summary.h"
 #include "algorithms/loop.h"
-#include "algorithms/step_summary.h"
 #include "base/error.h"
 
 namespace reins {
@@ -38,6 +38,7 @@ void RequireTheRankingMetric(const PreparedJob& job, const LoopSettings& setting
 }  // namespace
 
 PreparedJob PrepareJob(const JobConfig& config, const ProgressSink& progress) {
+  RequireLocalData(config);
   const AlgorithmEntry algorithm = FindAlgorithm(config.algorithm);
   PreparedJob job{.config = config, .model = OpenModel(config, ModelFiles::kWithoutWeights)};
   job.data = algorithm.open_data(config, job.model, progress);

@@ -3,7 +3,7 @@
 // How a controller runs a job:
 //
 //   const PreparedJob job = PrepareJob(config, progress);  // Finds bad input before the slow parts.
-//   FetchWeights(job.model, &stop);                        // data/model.h
+//   FetchWeights(job.model, &stop);                        // data/models/model.h
 //   const JobResult result = RunJob(job, launch);          // Calls back for the workers' models.
 
 #include <atomic>
@@ -16,7 +16,7 @@
 
 #include "algorithms/groups.h"
 #include "base/clock.h"
-#include "data/model.h"
+#include "data/models/model.h"
 #include "spec/config/job_config.h"
 
 namespace reins {
@@ -35,7 +35,7 @@ class OpenedData {
   // The values of Report::validation_set that a validation gives.
   virtual std::vector<std::string> ValidationSets() const { return {""}; }
   // Changes with the training rows' content or order, and not with where their files lie. See Fingerprint in
-  // data/dataset.h.
+  // data/sets/dataset.h.
   virtual std::string TrainFingerprint() const = 0;
 };
 

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <utility>
 
-#include "algorithms/rollout.h"
-#include "algorithms/sample_log.h"
-#include "algorithms/step_summary.h"
-#include "data/model_export.h"
+#include "algorithms/logs/sample_log.h"
+#include "algorithms/logs/step_summary.h"
+#include "algorithms/rollouts/rollout.h"
+#include "data/models/model_export.h"
 #include "spec/checkpoint.h"
 
 namespace reins {

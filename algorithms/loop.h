@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "algorithms/algorithm.h"
-#include "algorithms/checkpoint_writer.h"
+#include "algorithms/checkpoints/checkpoint_writer.h"
+#include "algorithms/checkpoints/resume.h"
 #include "algorithms/job.h"
-#include "algorithms/log_folder.h"
-#include "algorithms/resume.h"
+#include "algorithms/logs/log_folder.h"
 
 namespace reins {
 

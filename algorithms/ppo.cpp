@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
-#include "algorithms/advantages.h"
-#include "algorithms/batch_columns.h"
-#include "algorithms/policy_gradient.h"
-#include "algorithms/rollout_algorithm.h"
-#include "algorithms/rollout_metrics.h"
+#include "algorithms/rollouts/advantages.h"
+#include "algorithms/rollouts/batch_columns.h"
+#include "algorithms/rollouts/policy_gradient.h"
+#include "algorithms/rollouts/rollout_algorithm.h"
+#include "algorithms/rollouts/rollout_metrics.h"
 #include "algorithms/training_call.h"
 #include "base/error.h"
 

@@ -1,6 +1,6 @@
 // A Bradley-Terry reward model: one score after a conversation's last token, higher for the chosen than the rejected.
 
-#include "algorithms/supervised_algorithm.h"
+#include "algorithms/supervised/supervised_algorithm.h"
 
 namespace reins {
 namespace {

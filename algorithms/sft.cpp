@@ -1,6 +1,6 @@
 // Supervised fine-tuning: raise the log-probs of the assistant's tokens in given conversations.
 
-#include "algorithms/supervised_algorithm.h"
+#include "algorithms/supervised/supervised_algorithm.h"
 
 namespace reins {
 namespace {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <iostream>
 
-#include "algorithms/example_data.h"
 #include "algorithms/job.h"
-#include "algorithms/prompt_data.h"
+#include "algorithms/rollouts/prompt_data.h"
+#include "algorithms/supervised/example_data.h"
 #include "base/logging.h"
 #include "cli/command.h"
 #include "spec/adapters.h"
@@ -158,7 +158,9 @@ int Check(const Arguments& arguments) {
   const JobConfig config = ReadJobConfig(recipe);
   if (!config.keys_without_effect.empty()) std::cout << DescribeKeysWithoutEffect(config.keys_without_effect) << '\n';
   if (!arguments.Has("--config-only")) CheckModelAndData(config);
-  std::cout << given.config.string() << " is valid.\n";
+  std::cout << given.config.string() << " is valid"
+            << (config.data.on_the_hub.empty() ? ".\n" : ", but to run it needs local data:\n");
+  for (const std::string& complaint : config.data.on_the_hub) std::cout << "  " << complaint << '\n';
   return kExitSuccess;
 }
 

@@ -5,8 +5,8 @@
 #include "base/files.h"
 #include "base/logging.h"
 #include "cli/command.h"
-#include "data/model_export.h"
-#include "data/model_files.h"
+#include "data/models/model_export.h"
+#include "data/models/model_files.h"
 #include "spec/checkpoint.h"
 
 namespace reins {

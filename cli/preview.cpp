@@ -8,10 +8,10 @@
 
 #include "base/error.h"
 #include "cli/command.h"
-#include "data/dataset.h"
 #include "data/example_source.h"
-#include "data/model.h"
+#include "data/models/model.h"
 #include "data/prompt_source.h"
+#include "data/sets/dataset.h"
 
 namespace reins {
 namespace {
@@ -127,6 +127,7 @@ int Preview(const Arguments& arguments) {
 
   const bool validation = arguments.Has("--validation") || !config.Trains();
   Dataset rows = FirstRows(OpenData(config.data, RowUseOf(config)), validation, count);
+  RequireLocalData(config);
   const Model model = OpenModel(config, ModelFiles::kWithoutWeights);
   const bool json = arguments.Has("--json");
   if (config.Generates()) {

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "cli/command.h"
-#include "data/model.h"
+#include "data/models/model.h"
 #include "data/text/tokenizer.h"
 
 namespace reins {

@@ -35,4 +35,4 @@ env:
 
 checkpointing:
   checkpoint_dir: results/quickstart
-  keep_top_k: 1
+  save_period: 15

@@ -6,7 +6,7 @@
 
 #include "algorithms/groups.h"
 #include "controller/worker_link.h"
-#include "data/model.h"
+#include "data/models/model.h"
 #include "spec/config/job_config.h"
 
 namespace reins {

@@ -2,14 +2,26 @@ add_subdirectory(text)
 
 reins_library(data
   SOURCES
-    # Models.
-    download_bar.cpp http.cpp hub.cpp hub_cache.cpp hub_settings.cpp model.cpp
-    # Exports.
-    model_description.cpp model_export.cpp weight_converter.cpp
-    # Data sets.
-    arithmetic.cpp dataset.cpp preference_rows.cpp records.cpp response_rows.cpp row_reader.cpp
-    # Their rows as the model sees them.
-    chat_format.cpp example_source.cpp length_limit.cpp prompt_format.cpp prompt_source.cpp
+    chat_format.cpp
+    example_source.cpp
+    length_limit.cpp
+    prompt_format.cpp
+    prompt_source.cpp
+    hub/download_bar.cpp
+    hub/http.cpp
+    hub/hub.cpp
+    hub/hub_cache.cpp
+    hub/hub_settings.cpp
+    models/model.cpp
+    models/model_description.cpp
+    models/model_export.cpp
+    models/weight_converter.cpp
+    sets/arithmetic.cpp
+    sets/dataset.cpp
+    sets/preference_rows.cpp
+    sets/records.cpp
+    sets/response_rows.cpp
+    sets/row_reader.cpp
   USES reins_config reins_text absl::cleanup CURL::libcurl OpenSSL::Crypto)
 # -O2 neither unrolls nor vectorises its loops, which pass over every weight of a model.
-set_source_files_properties(weight_converter.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(models/weight_converter.cpp PROPERTIES COMPILE_OPTIONS -O3)

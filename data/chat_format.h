@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/json.h"
-#include "data/dataset.h"
-#include "data/model.h"
+#include "data/models/model.h"
+#include "data/sets/dataset.h"
 #include "data/text/chat_template.h"
 
 namespace reins {

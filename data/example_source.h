@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
-#include "data/model.h"
+#include "data/models/model.h"
+#include "data/sets/dataset.h"
 #include "spec/batch.h"
 
 namespace reins {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/json.h"
-#include "data/dataset.h"
-#include "data/model.h"
+#include "data/models/model.h"
+#include "data/sets/dataset.h"
 #include "spec/batch.h"
 
 namespace reins {

@@ -13,12 +13,12 @@ namespace {
 
 bool Matches(const std::vector<std::string>& patterns, std::string_view module) {
   const std::string megatron = absl::StrReplaceAll(std::string(module), {{"q_proj", "linear_qkv"},
-                                                            {"k_proj", "linear_qkv"},
-                                                            {"v_proj", "linear_qkv"},
-                                                            {"o_proj", "linear_proj"},
-                                                            {"gate_proj", "linear_fc1"},
-                                                            {"up_proj", "linear_fc1"},
-                                                            {"down_proj", "linear_fc2"}});
+                                                                         {"k_proj", "linear_qkv"},
+                                                                         {"v_proj", "linear_qkv"},
+                                                                         {"o_proj", "linear_proj"},
+                                                                         {"gate_proj", "linear_fc1"},
+                                                                         {"up_proj", "linear_fc1"},
+                                                                         {"down_proj", "linear_fc2"}});
   return std::ranges::any_of(patterns, [&](const std::string& pattern) {
     return std::ranges::any_of(std::vector{std::string(module), megatron}, [&](const std::string& name) {
       return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 || fnmatch(("*." + pattern).c_str(), name.c_str(), 0) == 0;

@@ -26,7 +26,7 @@ inline constexpr const char* kPolicy = "policy";
 inline constexpr const char* kValue = "value";
 inline constexpr const char* kWeights = "weights";  // Within either.
 inline constexpr const char* kOptimizer = "optimizer";
-// All else that an export needs is in the folder that SaveModelDescription (data/model_export.h) makes.
+// All else that an export needs is in the folder that SaveModelDescription (data/models/model_export.h) makes.
 inline constexpr const char* kConsolidated = "consolidated";  // Within the policy's, with save_consolidated.
 
 }  // namespace checkpoint

@@ -21,7 +21,8 @@ struct YarnRopeScaling {
   double beta_fast = 32;
   double beta_slow = 1;
   bool truncate = true;
-  double attention_factor = 1;  // Multiplies the cosines and sines. Already worked out, where the config leaves it open.
+  double attention_factor =
+      1;  // Multiplies the cosines and sines. Already worked out, where the config leaves it open.
 };
 
 // Llama, Qwen2 and Qwen3, as settings of one decoder.

@@ -109,8 +109,8 @@ struct EngineSettings {
   int64_t max_sequence_length = 512;     // Prompt and continuation together.
   int64_t max_concurrent_samples = 512;  // The most that the job generates or trains on at once.
   bool generates = true;
-  bool with_reference = false;  // The policy's starting weights. A teacher comes with JobShapes instead.
-  Sampling sampling;            // Of training rollouts; the policy's log-probs follow it.
+  bool with_reference = false;                // The policy's starting weights. A teacher comes with JobShapes instead.
+  Sampling sampling;                          // Of training rollouts; the policy's log-probs follow it.
   std::optional<double> teacher_temperature;  // The policy's, unless set.
   uint64_t seed = 42;                         // Of new heads and adapters, and of dropout.
 

@@ -17,8 +17,8 @@ enum class Role : uint8_t {
 
 // Counted over one whole optimizer step, so that how it is split over calls and ranks cannot change the gradient.
 struct Denominators {
-  double tokens = 0;     // Sum of token mask times sample mask.
-  double sequences = 0;  // Sum of the sample mask; a preference pair counts twice.
+  double tokens = 0;           // Sum of token mask times sample mask.
+  double sequences = 0;        // Sum of the sample mask; a preference pair counts twice.
   double positive_tokens = 0;  // As `tokens`, over samples whose reward is above 0. Only PPO's NLL term reads it.
 };
 

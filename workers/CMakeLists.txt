@@ -3,7 +3,5 @@ reins_library(workers
   SOURCES actors.cpp engine_thread.cpp stop_rule.cpp worker.cpp
   USES reins_config reins_proto reins_text)
 
-if(TARGET reins_engine)
-  add_executable(reins-worker main.cpp)
-  target_link_libraries(reins-worker PRIVATE reins_workers reins_engine)
-endif()
+add_executable(reins-worker main.cpp)
+target_link_libraries(reins-worker PRIVATE reins_workers reins_engine)

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "data/model_files.h"
+#include "data/models/model_files.h"
 #include "proto/chunks.h"
 #include "proto/rpc.h"
 #include "proto/worker.grpc.pb.h"

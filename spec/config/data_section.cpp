@@ -110,9 +110,7 @@ std::optional<DatasetKind> FindLocalDataset(const Setting& name, const JobConfig
   return std::nullopt;
 }
 
-DatasetConfig ReadDataset(const Entry& entry, const JobConfig& job) {
-  DatasetConfig config;
-  config.key = entry.own().Key();
+void ReadSource(const Entry& entry, const JobConfig& job, DatasetConfig& config) {
   const Setting name = entry["dataset_name"];
   name.Require(NamesThatWork(job));
   const bool names_file = !FindLocalDataset(name, job);
@@ -126,6 +124,29 @@ DatasetConfig ReadDataset(const Entry& entry, const JobConfig& job) {
     config.arithmetic = ReadArithmetic(entry);
   } else {
     ReadFile(entry, names_file ? name : entry["data_path"], config);
+  }
+}
+
+// A complaint, if only a download could serve the entry.
+std::optional<std::string> NeedsTheHub(const Entry& entry, const JobConfig& job) {
+  const Setting name = entry["dataset_name"];
+  const std::optional<DatasetKind> kind = FindLocalDataset(name, job);
+  if (kind == DatasetKind::kGsm8k && !entry["data_path"].HasValue()) {
+    return name.Complaint(absl::StrCat(kNoHubData, "; set ", entry["data_path"].Key(), " to a JSON Lines file"));
+  }
+  if (kind || WhyUnavailable(name.PeekText().value_or(""), job) != kNoHubData) return std::nullopt;
+  return name.Complaint(absl::StrCat(kNoHubData, "; ", NamesThatWork(job)));
+}
+
+DatasetConfig ReadDataset(const Entry& entry, const JobConfig& job) {
+  DatasetConfig config;
+  config.key = entry.own().Key();
+  if (NeedsTheHub(entry, job)) {
+    std::string unopened;
+    entry["dataset_name"].Read(unopened);
+    ReadColumns(entry, config);
+  } else {
+    ReadSource(entry, job, config);
   }
   ReadPromptFiles(entry, config);
   entry["repeat"].Read(config.repeat, kCount);
@@ -187,6 +208,11 @@ void ReadNamedValidation(const Setting& data, DataConfig& config) {
   }
 }
 
+// Entries that take their name from data.default have the same complaint.
+void AddOnce(std::vector<std::string>& complaints, const std::string& complaint) {
+  if (std::ranges::count(complaints, complaint) == 0) complaints.push_back(complaint);
+}
+
 }  // namespace
 
 std::vector<std::string> UnavailableData(const Setting& data, const JobConfig& job) {
@@ -194,14 +220,10 @@ std::vector<std::string> UnavailableData(const Setting& data, const JobConfig& j
   if (data["train"].HasValue() != job.Trains()) return problems;
   for (const Entry& entry : Entries(data, job)) {
     const Setting name = entry["dataset_name"];
-    const std::optional<DatasetKind> kind = FindLocalDataset(name, job);
-    std::string problem;
-    if (kind == DatasetKind::kGsm8k && !entry["data_path"].HasValue()) {
-      problem = name.Complaint(absl::StrCat(kNoHubData, "; set ", entry["data_path"].Key(), " to a JSON Lines file"));
-    } else if (const char* reason = kind ? nullptr : WhyUnavailable(name.PeekText().value_or(""), job)) {
-      problem = name.Complaint(absl::StrCat(reason, "; ", NamesThatWork(job)));
+    if (FindLocalDataset(name, job) || NeedsTheHub(entry, job)) continue;
+    if (const char* reason = WhyUnavailable(name.PeekText().value_or(""), job)) {
+      AddOnce(problems, name.Complaint(absl::StrCat(reason, "; ", NamesThatWork(job))));
     }
-    if (!problem.empty() && (problems.empty() || problems.back() != problem)) problems.push_back(problem);
   }
   return problems;
 }
@@ -217,6 +239,9 @@ void ReadData(const Setting& data, JobConfig& job) {
     ReadTrainingEntries(data, job, config);
   } else {
     config.validation.push_back(ReadDataset(Entry(data, data), job));
+  }
+  for (const Entry& entry : Entries(data, job)) {
+    if (const auto complaint = NeedsTheHub(entry, job)) AddOnce(config.on_the_hub, *complaint);
   }
   if (job.UsesPairs()) ReadNamedValidation(data, config);
   if (!job.Generates()) {

@@ -9,7 +9,7 @@
 
 namespace reins::config {
 
-inline constexpr const char* kNoHubData = "downloading data sets is not implemented yet";
+inline constexpr char kNoHubData[] = "downloading data sets is not implemented yet";
 
 // Those that the job's algorithm takes. The first is the plainest.
 Choices<DatasetKind> LocalDatasets(const JobConfig& job);

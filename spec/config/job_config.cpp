@@ -1,7 +1,10 @@
 #include "spec/config/job_config.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "spec/config/expression.h"
 #include "spec/config/key_check.h"
@@ -129,6 +132,10 @@ JobConfig ReadJobConfig(const config::Recipe& recipe) {
   job.resolved_json = resolved.dump(2);
   job.resolved_yaml = config::ToYaml(resolved);
   return job;
+}
+
+void RequireLocalData(const JobConfig& config) {
+  if (!config.data.on_the_hub.empty()) throw InputError(absl::StrJoin(config.data.on_the_hub, "\n"));
 }
 
 JobConfig LoadJobConfig(const std::filesystem::path& file, const std::vector<std::string>& overrides) {

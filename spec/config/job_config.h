@@ -233,6 +233,8 @@ struct DatasetConfig {
 struct DataConfig {
   std::vector<DatasetConfig> train;  // Empty only in a benchmark and an evaluation.
   std::vector<DatasetConfig> validation;
+  // A complaint for each entry that only a download could serve. The recipe is sound, so only opening its data fails.
+  std::vector<std::string> on_the_hub;
   bool shuffle = true;
   int64_t max_input_seq_length = 512;  // An input this long or longer is masked. At most generation.max_model_len.
 
@@ -340,6 +342,9 @@ JobConfig ParseJobConfig(std::string_view text, const std::vector<std::string>& 
 
 // The second half of both of those, for a caller that also wants the recipe.
 JobConfig ReadJobConfig(const config::Recipe& recipe);
+
+// Throws InputError if DataConfig::on_the_hub has any.
+void RequireLocalData(const JobConfig& config);
 
 EngineSettings MakeEngineSettings(const JobConfig& config);
 

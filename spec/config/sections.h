@@ -19,7 +19,7 @@ JobConfig DefaultJob(Algorithm algorithm);
 // Sections that belong to a model, or to a training or generation backend, that the job does not use.
 std::vector<KeyPath> IdleSections(const Setting& root, const JobConfig& job);
 
-// A complaint for each data set that NeMo RL knows by name and Reins cannot open.
+// A complaint for each data set that NeMo RL knows by name and Reins could not use even if it had the files.
 std::vector<std::string> UnavailableData(const Setting& data, const JobConfig& job);
 
 // loop_section.cpp

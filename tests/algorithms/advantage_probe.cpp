@@ -5,9 +5,9 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "algorithms/advantages.h"
-#include "algorithms/eval_scores.h"
-#include "algorithms/rewards.h"
+#include "algorithms/rollouts/advantages.h"
+#include "algorithms/rollouts/eval_scores.h"
+#include "algorithms/rollouts/rewards.h"
 
 namespace reins {
 namespace {

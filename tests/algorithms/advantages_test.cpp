@@ -1,4 +1,4 @@
-#include "algorithms/advantages.h"
+#include "algorithms/rollouts/advantages.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "algorithms/eval_scores.h"
+#include "algorithms/rollouts/eval_scores.h"
 #include "base/error.h"
 
 namespace reins {

@@ -11,8 +11,8 @@
 #include <future>
 #include <thread>
 
-#include "algorithms/checkpoint_dir.h"
-#include "algorithms/checkpoint_policy.h"
+#include "algorithms/checkpoints/checkpoint_dir.h"
+#include "algorithms/checkpoints/checkpoint_policy.h"
 #include "algorithms/data_cursor.h"
 #include "base/checksum.h"
 #include "tests/algorithms/loop_fixture.h"

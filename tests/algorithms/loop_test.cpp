@@ -9,7 +9,7 @@
 
 #include "algorithms/data_cursor.h"
 #include "algorithms/job.h"
-#include "algorithms/log_folder.h"
+#include "algorithms/logs/log_folder.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "tests/algorithms/loop_fixture.h"

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "algorithms/algorithm.h"
-#include "algorithms/rollout.h"
+#include "algorithms/rollouts/rollout.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "tests/algorithms/fake_groups.h"

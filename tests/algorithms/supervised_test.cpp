@@ -6,7 +6,7 @@
 #include <rapidcheck.h>
 
 #include "algorithms/algorithm.h"
-#include "algorithms/example_batch.h"
+#include "algorithms/supervised/example_batch.h"
 #include "tests/algorithms/fake_groups.h"
 
 namespace reins::testing {

@@ -11,7 +11,7 @@
 #include "controller/agent.h"
 #include "controller/private_cluster.h"
 #include "controller/remote_groups.h"
-#include "data/model_files.h"
+#include "data/models/model_files.h"
 #include "proto/rpc.h"
 #include "tests/support/files.h"
 #include "tests/workers/fake_engine.h"

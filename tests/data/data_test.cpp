@@ -8,9 +8,9 @@
 #include <sstream>
 
 #include "base/files.h"
-#include "data/dataset.h"
-#include "data/model.h"
+#include "data/models/model.h"
 #include "data/prompt_source.h"
+#include "data/sets/dataset.h"
 #include "data/shuffle.h"
 #include "tests/data/byte_model.h"
 

@@ -10,7 +10,7 @@
 
 #include "base/files.h"
 #include "data/example_source.h"
-#include "data/records.h"
+#include "data/sets/records.h"
 #include "tests/data/byte_model.h"
 
 namespace reins::testing {

@@ -9,9 +9,9 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "data/model_export.h"
-#include "data/model_files.h"
-#include "data/weight_converter.h"
+#include "data/models/model_export.h"
+#include "data/models/model_files.h"
+#include "data/models/weight_converter.h"
 #include "spec/adapters.h"
 #include "tests/data/byte_model.h"
 

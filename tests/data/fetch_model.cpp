@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "base/error.h"
-#include "data/model.h"
+#include "data/models/model.h"
 
 namespace {
 

@@ -34,7 +34,6 @@ REASONS = {
     "gpus": "several GPUs is not implemented yet",
     "non-colocated": "separate GPUs is not implemented yet",
     "async": "asynchronous training is not implemented yet",
-    "hub-data": "downloading data sets is not implemented yet",
     "part-of-data": "part of a data set is not implemented yet",
     "csv": "other than JSON are not implemented yet",
     "multi-turn": "multi-turn rollouts are not implemented yet",
@@ -132,14 +131,17 @@ def test_every_nemo_recipe_resolves_as_in_omegaconf(probe, nemo_recipes):
 
 def test_nemo_recipes_are_refused_for_these_reasons_only_and_accepted_without_them(probe, nemo_recipes, write):
     expected = dict(line.split(maxsplit=1) for line in (HERE / "nemo_refusals.txt").read_text().splitlines()[1:])
-    assert sorted(expected) == sorted(file.name for file in nemo_recipes)
+    assert set(expected) < {file.name for file in nemo_recipes}
     for file in nemo_recipes:
-        with pytest.raises(Refused) as refusal:
+        refusal = ""
+        try:
             probe("job", file)
-        problems, _, cures = str(refusal.value).partition(", add: ")
+        except Refused as error:
+            refusal = str(error)
+        problems, _, cures = refusal.partition(", add: ")
         problems = [line.strip() for line in problems.splitlines() if not line.startswith(("the config has", "To "))]
         reasons = {next((name for name, words in REASONS.items() if words in line), line) for line in problems}
-        assert sorted(reasons) == expected[file.name].split(), file.name
+        assert sorted(reasons) == expected.get(file.name, "").split(), file.name
 
         overrides = shlex.split(cures) + local_data(problems, probe("recipe", file))
         if "cross-tokenizer" in reasons:

@@ -40,7 +40,9 @@ def greedy_accuracy(model, samples):
 
 def test_the_quickstart_gains_twenty_points_and_transformers_sees_the_same(build_dir, tmp_path):
     logs = train(build_dir, tmp_path, "quickstart.yaml")
-    accuracy = [line["validation/accuracy"] for line in read_lines(logs / "metrics.jsonl") if "validation/accuracy" in line]
+    accuracy = [
+        line["validation/accuracy"] for line in read_lines(logs / "metrics.jsonl") if "validation/accuracy" in line
+    ]
     samples = read_lines(logs / "val_data_step0.jsonl")
     trained_on = {row["content"][0] for file in logs.glob("train_data_step*.jsonl") for row in read_lines(file)}
     assert trained_on and not trained_on & {sample["content"][0] for sample in samples}

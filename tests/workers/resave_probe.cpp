@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "base/files.h"
-#include "data/model.h"
+#include "data/models/model.h"
 #include "engine/engine.h"
 #include "spec/checkpoint.h"
 

@@ -222,8 +222,8 @@ TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
   EXPECT_THAT(ErrorOf(overrides),
               AllOf(HasSubstr("cluster.gpus_per_node is 8"), HasSubstr("multi-turn"),
                     HasSubstr("To run it anyway, add: grpo.max_rollout_turns=1 cluster.gpus_per_node=1")));
-  overrides.emplace_back("data.train.dataset_name=squad");
-  EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("3 problems"), HasSubstr("downloading data sets")));
+  overrides.emplace_back("data.train.dataset_name=avqa");
+  EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("3 problems"), HasSubstr("audio")));
 }
 
 TEST(JobConfig, ListsKeysThatThisJobDoesNotUse) {

@@ -1,0 +1,79 @@
+#include "algorithms/logs/step_summary.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <cmath>
+
+#include "algorithms/timings.h"
+
+namespace reins {
+namespace {
+
+double ValueOrZero(const Metrics& line, const std::string& name) {
+  const auto found = line.find(name);
+  return found == line.end() ? 0 : found->second;
+}
+
+double SecondsIn(const Metrics& line, const char* phase) {
+  return ValueOrZero(line, absl::StrCat("timing/train/", phase));
+}
+
+std::string WithCommas(double value) {
+  std::string digits = absl::StrFormat("%.0f", value);
+  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
+  return digits;
+}
+
+std::string FormatDuration(Seconds time) {
+  const int64_t seconds = std::llround(time.count());
+  if (seconds < 60) return absl::StrCat(seconds, "s");
+  if (seconds < 3600) return absl::StrFormat("%dm %02ds", seconds / 60, seconds % 60);
+  return absl::StrFormat("%dh %02dm", seconds / 3600, seconds / 60 % 60);
+}
+
+}  // namespace
+
+Metrics Throughput(const Metrics& line, int64_t samples, int64_t devices) {
+  Metrics rates;
+  const auto add_per_device = [&](const std::string& name, double amount, double seconds) {
+    if (seconds > 0) rates[name + "_per_sec_per_gpu"] = amount / seconds / static_cast<double>(devices);
+  };
+  const auto add = [&](const std::string& name, double amount, double seconds) {
+    if (seconds > 0) rates[name + "_per_sec"] = amount / seconds;
+    add_per_device(name, amount, seconds);
+  };
+  const double tokens = ValueOrZero(line, "train/total_num_tokens");
+  const double total = SecondsIn(line, phase::kTotal);
+  const double training = SecondsIn(line, phase::kTraining);
+  const double log_probs = SecondsIn(line, phase::kLogProbs);
+  add("performance/samples", static_cast<double>(samples), total);
+  add("performance/tokens", tokens, total);
+  add("performance/generation_tokens", tokens, SecondsIn(line, phase::kGeneration));
+  add("performance/training_worker_group_tokens", tokens, training + log_probs);
+  add_per_device("performance/policy_training_tokens", tokens, training);
+  add_per_device("performance/policy_and_reference_logprobs_tokens", tokens, log_probs);
+  add_per_device("timing/train/valid_tokens", ValueOrZero(line, "train/global_valid_toks"), total);
+  return rates;
+}
+
+std::string ProgressLine(int64_t step, int64_t steps, const std::string& summary, const Metrics& line, Seconds left) {
+  // Without validation and saving, so that the figures of one step can be compared with the next's.
+  const double seconds =
+      SecondsIn(line, phase::kTotal) - SecondsIn(line, phase::kCheckpointing) - ValueOrZero(line, kValidationSeconds);
+  const double rate = seconds > 0 ? ValueOrZero(line, "train/total_num_tokens") / seconds : 0;
+  return absl::StrFormat("step %d/%d  %s  %s tokens/s  %.2f s/step  %s left", step, steps, summary, WithCommas(rate),
+                         seconds, FormatDuration(left));
+}
+
+std::string EndLine(const JobResult& result, Seconds time) {
+  return absl::StrCat(
+      result.outcome == Outcome::kFinished ? "Finished" : "Stopped",
+      result.steps > 0 ? absl::StrCat(" at step ", result.steps, ",") : "", " after ", FormatDuration(time),
+      result.outcome == Outcome::kDeadline ? ", since another step might miss checkpointing.checkpoint_must_save_by"
+                                           : "");
+}
+
+std::string ValidationName(const std::string& set) { return set.empty() ? "validation" : "validation-" + set; }
+
+}  // namespace reins

@@ -1,0 +1,44 @@
+#include "algorithms/rollouts/rollout_algorithm.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include "algorithms/rollouts/rollout_metrics.h"
+
+namespace reins {
+
+RolloutAlgorithm::RolloutAlgorithm(const PreparedJob& job, const Groups& groups)
+    : job_(job), groups_(groups), rollouts_(job, *groups.generation) {}
+
+std::optional<Report> RolloutAlgorithm::Step(int64_t step, DataCursor& data, Timings& timings) {
+  std::optional<StepSamples> samples = DrawSamples(config().rollout, rollouts_, step, data, timings);
+  if (!samples) return std::nullopt;
+  Metrics& metrics = samples->metrics;
+  metrics.merge(Learn(step, samples->rollout->batch, timings));
+
+  std::string summary =
+      absl::StrFormat("reward %.3f  length %.0f", metrics.at("reward"), metrics.at("mean_gen_tokens_per_sample"));
+  if (config().teacher) summary = absl::StrFormat("loss %.4f  %s", metrics.at("loss"), summary);
+  return Report{std::move(metrics), samples->rollout, summary, samples->notice};
+}
+
+std::vector<Report> RolloutAlgorithm::Validate(int64_t step, Timings& timings) {
+  const auto rollout = std::make_shared<Rollout>(rollouts_.ForValidation(step, timings));
+  const Metrics metrics = ValidationMetrics(*rollout);
+  // A sum of parts can pass 1, and is no share of right answers.
+  const std::string score = config().env.kind == EnvironmentKind::kMath
+                                ? absl::StrFormat("accuracy %.1f%%", 100 * metrics.at("accuracy"))
+                                : absl::StrFormat("reward %.3f", metrics.at("accuracy"));
+  return {{metrics, rollout,
+           absl::StrFormat("%s  length %.0f  %d samples", score, metrics.at("avg_length"), rollout->replies.size()),
+           rollouts_.OverlongNotice(*rollout)}};
+}
+
+LoopSettings RolloutLoopSettings(const JobConfig& config) {
+  const std::optional<DynamicSampling>& dynamic = config.rollout.dynamic_sampling;
+  return {.rows_per_batch_key = absl::StrCat(AlgorithmName(config.algorithm), ".num_prompts_per_step"),
+          .rows_per_batch = dynamic ? dynamic->prompts_per_batch : config.rollout.num_prompts_per_step,
+          .validation_metrics = ValidationMetricNames(config)};
+}
+
+}  // namespace reins

@@ -1,0 +1,160 @@
+#include "data/hub/hub_cache.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <memory>
+#include <vector>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace reins {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kSha1Digits = 40;
+constexpr size_t kSha256Digits = 64;
+
+bool IsHex(const std::string& text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
+
+// The hub's rule for the name of an owner or a repository.
+bool IsNamePart(const std::string& part) {
+  constexpr size_t kLongest = 96;
+  return !part.empty() && part.size() <= kLongest && IsWordCharacter(part.front()) && IsWordCharacter(part.back()) &&
+         !absl::StrContains(part, "--") && !absl::StrContains(part, "..") &&
+         std::ranges::all_of(part, [](char c) { return IsWordCharacter(c) || c == '-' || c == '.'; });
+}
+
+std::string HexDigest(const EVP_MD* kind, const std::string& prefix, const fs::path& file) {
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (EVP_DigestInit(context.get(), kind) != 1) throw Error("OpenSSL cannot compute checksums");
+  EVP_DigestUpdate(context.get(), prefix.data(), prefix.size());
+  std::ifstream stream(file, std::ios::binary);
+  std::vector<char> chunk(size_t{1} << 20U);
+  while (stream.read(chunk.data(), std::ssize(chunk)).gcount() > 0) {
+    EVP_DigestUpdate(context.get(), chunk.data(), stream.gcount());
+  }
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned size = 0;
+  EVP_DigestFinal(context.get(), digest.data(), &size);
+  return absl::BytesToHexString(std::string(digest.begin(), digest.begin() + size));
+}
+
+void WriteIfPossible(const fs::path& file, const std::string& content) {
+  std::error_code ignored;
+  fs::create_directories(file.parent_path(), ignored);
+  if (access(file.parent_path().c_str(), W_OK) == 0) WriteFileDurably(file, content);
+}
+
+[[noreturn]] void FailWriting(const fs::path& path, const std::error_code& cause) {
+  throw Error(absl::StrCat("cannot write ", path.string(), ": ", cause.message(),
+                           ". Set HF_HOME to a folder where downloads can be kept"));
+}
+
+void MakeFolder(const fs::path& folder) {
+  std::error_code cause;
+  fs::create_directories(folder, cause);
+  if (cause) FailWriting(folder, cause);
+}
+
+}  // namespace
+
+bool IsHubName(const std::string& name) {
+  const std::vector<std::string> parts = absl::StrSplit(name, '/');
+  return parts.size() <= 2 && std::ranges::all_of(parts, IsNamePart);
+}
+
+bool IsCommit(const std::string& commit) { return IsHex(commit, kSha1Digits); }
+
+bool IsBlobName(const std::string& etag) { return IsNamePart(etag); }
+
+bool IsRepositoryFile(const std::string& file) {
+  const std::vector<std::string> parts = absl::StrSplit(file, '/');
+  return std::ranges::none_of(file, [](char c) { return absl::ascii_iscntrl(c) || c == '\\'; }) &&
+         std::ranges::none_of(parts, [](const auto& part) { return part.empty() || part == "." || part == ".."; });
+}
+
+bool MatchesBlobName(const fs::path& file, const std::string& etag) {
+  if (IsHex(etag, kSha256Digits)) return HexDigest(EVP_sha256(), "", file) == etag;
+  if (!IsHex(etag, kSha1Digits)) return true;
+  const std::string git_header = absl::StrCat("blob ", fs::file_size(file)) + '\0';
+  // A mirror that is not a Git server hashes the bare content.
+  return HexDigest(EVP_sha1(), git_header, file) == etag || HexDigest(EVP_sha1(), "", file) == etag;
+}
+
+HubCache::HubCache(const fs::path& root, const std::string& name)
+    : folder_(root / ("models--" + absl::StrReplaceAll(name, {{"/", "--"}}))),
+      locks_(root / ".locks" / folder_.filename()) {
+  REINS_CHECK(IsHubName(name));
+}
+
+std::optional<std::string> HubCache::MainCommit() const {
+  std::string commit;
+  std::ifstream(folder_ / "refs/main") >> commit;
+  if (!IsCommit(commit) || !fs::is_directory(Snapshot(commit))) return std::nullopt;
+  return commit;
+}
+
+void HubCache::SetMainCommit(const std::string& commit) const {
+  if (MainCommit() != commit) WriteIfPossible(folder_ / "refs/main", commit);
+}
+
+fs::path HubCache::Snapshot(const std::string& commit) const {
+  REINS_CHECK(IsCommit(commit));
+  return folder_ / "snapshots" / commit;
+}
+
+bool HubCache::KnownAbsent(const std::string& commit, const std::string& file) const {
+  return fs::exists(folder_ / ".no_exist" / commit / file);
+}
+
+void HubCache::MarkAbsent(const std::string& commit, const std::string& file) const {
+  REINS_CHECK(IsCommit(commit) && IsRepositoryFile(file));
+  WriteIfPossible(folder_ / ".no_exist" / commit / file, "");
+}
+
+void HubCache::Add(const std::string& commit, const std::string& file, const std::string& etag,
+                   const std::function<void(const fs::path&)>& complete, const std::function<void()>& wait) const {
+  REINS_CHECK(IsRepositoryFile(file) && IsBlobName(etag));
+  const fs::path blob = folder_ / "blobs" / etag;
+  const fs::path link = Snapshot(commit) / file;
+  for (const fs::path& folder : {locks_, blob.parent_path(), link.parent_path()}) MakeFolder(folder);
+
+  const fs::path lock_file = locks_ / (etag + ".lock");
+  const int lock = open(lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+  if (lock < 0) FailWriting(lock_file, {errno, std::generic_category()});
+  const absl::Cleanup unlock = [lock] { close(lock); };
+  // On a file system with no locks, the checksum still keeps a mixed-up file out.
+  while (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) wait();
+
+  if (!fs::exists(blob)) {
+    const fs::path partial = blob.string() + ".incomplete";
+    complete(partial);
+    RenameDurably(partial, blob);
+  }
+  if (fs::exists(link)) return;
+  fs::remove(link);  // One whose blob was deleted.
+  std::error_code cause;
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), link, cause);
+  if (cause) FailWriting(link, cause);
+}
+
+}  // namespace reins

@@ -1,0 +1,206 @@
+#include "data/models/model.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "data/hub/hub.h"
+#include "data/models/model_files.h"
+#include "spec/checkpoint.h"
+
+namespace reins {
+namespace {
+
+namespace fs = std::filesystem;
+
+void FetchDescription(HubModel& model) {
+  // Those who need the config or the tokenizer say so if it is missing: a job may take them from different models.
+  for (const char* file : {"config.json", "tokenizer.json"}) model.Fetch(file);
+  model.FetchOptional(kGenerationConfigFile);
+  for (const char* file : kOptionalTokenizerFiles) model.FetchOptional(file);
+}
+
+void FetchSafetensors(HubModel& model) {
+  constexpr const char* kIndex = "model.safetensors.index.json";
+  const fs::path index_file = model.folder() / kIndex;
+  if (!fs::exists(index_file) && model.Fetch("model.safetensors")) return;
+  if (!model.Fetch(kIndex)) model.FailLacking("safetensors weights (model.safetensors, or shards with an index)");
+
+  const Json index = ReadJson(index_file);
+  if (!index.contains("weight_map")) throw InputError(index_file.string() + " has no weight_map");
+  std::set<std::string> shards;
+  for (const Json& shard : index["weight_map"]) {
+    if (!shard.is_string()) throw InputError(index_file.string() + ": weight_map must map tensors to file names");
+    shards.insert(shard.get<std::string>());
+  }
+  for (const std::string& shard : shards) {
+    if (!model.Fetch(shard)) model.FailLacking(shard);
+  }
+}
+
+void AddEosIds(const Json& config, const fs::path& file, std::set<int64_t>& ids) {
+  if (!config.contains("eos_token_id")) return;
+  // Iterating a number gives the number, and iterating null gives nothing.
+  for (const Json& id : config["eos_token_id"]) {
+    if (!id.is_number_integer()) throw InputError(file.string() + ": eos_token_id must be an id or a list of ids");
+    ids.insert(id.get<int64_t>());
+  }
+}
+
+Tokens StopTokenIds(const Model& model, const GenerationConfig& generation) {
+  const auto can_be_drawn = [&](int64_t id) { return id >= 0 && id < model.shape.vocab; };
+  std::set<int64_t> ids;
+  if (generation.stop_token_ids) {
+    for (const TokenId id : *generation.stop_token_ids) {
+      if (!can_be_drawn(id)) {
+        throw ConfigError("policy.generation.stop_token_ids",
+                          absl::StrCat("the model has no id ", id, "; use ids from 0 to ", model.shape.vocab - 1));
+      }
+      ids.insert(id);
+    }
+  } else if (!generation.ignore_eos) {
+    AddEosIds(Json::parse(model.config), model.folder / "config.json", ids);
+    if (const fs::path& file = model.generation_config_file; fs::exists(file)) AddEosIds(ReadJson(file), file, ids);
+    if (const std::optional<TokenId> eos = model.tokenizer->eos_id()) ids.insert(*eos);
+    std::erase_if(ids, std::not_fn(can_be_drawn));
+  }
+  return {ids.begin(), ids.end()};
+}
+
+std::optional<std::string> ChosenChatTemplate(const TokenizerConfig& config) {
+  switch (config.chat_template_source) {
+    case ChatTemplateSource::kNone:
+      return "{% for message in messages %}{{ message['content'] }}{% endfor %}";
+    case ChatTemplateSource::kFile:
+      return ReadText(config.chat_template);
+    case ChatTemplateSource::kInline:
+      return config.chat_template;
+    case ChatTemplateSource::kTokenizer:
+      break;
+  }
+  return std::nullopt;
+}
+
+Network OpenNetwork(const JobConfig& job, const ModelConfig& source, bool scalar_head, ModelFiles files) {
+  Network network{.name = source.model_name};
+  if (!job.bench) network.folder = ResolveModelFolder(source.model_name, files);
+  const fs::path file = network.folder / "config.json";
+  const Json config = ApplyConfigOverrides(job.bench ? Json::parse(job.bench->model_config) : ReadJson(file), source);
+  network.config = config.dump();
+  network.shape = ParseModelShape(config, job.bench ? "bench.model" : file.string());
+  if (network.shape.scalar_head && !scalar_head) {
+    throw ConfigError(source.key + ".model_name",
+                      absl::StrCat(source.model_name, " is a ", config["architectures"][0].get<std::string>(),
+                                   ", which gives scores, not tokens; name a language model, such as the one that it "
+                                   "was trained from"));
+  }
+  network.shape.scalar_head = scalar_head;
+
+  const int64_t length = job.policy.generation.max_model_len;
+  if (!job.bench && length > network.shape.max_positions) {
+    const std::string whose = &source == &job.policy ? "model" : source.key + " model";
+    throw ConfigError(
+        job.Trains() ? "policy.max_total_sequence_length" : "generation.vllm_cfg.max_model_len",
+        absl::StrCat(length, " is more than the ", whose, "'s ", network.shape.max_positions,
+                     " positions; lower it, or raise ", source.key, ".hf_config_overrides.max_position_embeddings"));
+  }
+  return network;
+}
+
+fs::path TokenizerFolder(const ModelConfig& source, const Network& network) {
+  return source.tokenizer.name == source.model_name
+             ? network.folder
+             : ResolveModelFolder(source.tokenizer.name, ModelFiles::kWithoutWeights);
+}
+
+// Opens a network that is fed the policy's ids, and so must read them alike.
+Network OpenCompanion(const JobConfig& job, const ModelConfig& source, bool scalar_head, ModelFiles files,
+                      const Model& policy) {
+  Network network = OpenNetwork(job, source, scalar_head, files);
+  const std::string key = source.key + ".model_name";
+  if (const fs::path folder = TokenizerFolder(source, network); folder != policy.tokenizer_folder) {
+    const Tokenizer own = Tokenizer::Load(folder);
+    const auto quoted = [](std::string_view token) {
+      return token.empty() ? "unused" : '"' + absl::Utf8SafeCEscape(std::string(token)) + '"';
+    };
+    // A value model may know further tokens, which it is never shown. A teacher would predict them.
+    const TokenId ids = std::max(policy.tokenizer->size(), scalar_head ? 0 : own.size());
+    for (TokenId id = 0; id < ids; ++id) {
+      if (own.TokenBytes(id) == policy.tokenizer->TokenBytes(id)) continue;
+      throw ConfigError(key, absl::StrCat("id ", id, " is ", quoted(own.TokenBytes(id)), " to ", source.tokenizer.name,
+                                          " but ", quoted(policy.tokenizer->TokenBytes(id)), " to the policy; name a ",
+                                          "model with the same tokenizer"));
+    }
+  }
+  // The policy can draw any id of its output layer, also one past the tokenizer's. A teacher's logits must line up.
+  if (scalar_head ? network.shape.vocab < policy.shape.vocab : network.shape.vocab != policy.shape.vocab) {
+    throw ConfigError(key, absl::StrCat(network.name, " has a vocab_size of ", network.shape.vocab, ", and the policy ",
+                                        policy.shape.vocab, "; name a model with the same"));
+  }
+  return network;
+}
+
+void Fetch(Network& network, const std::atomic<bool>* stop) {
+  if (network.folder.empty()) return;
+  // This also finds a missing or cut file before any worker loads it.
+  network.fingerprint = WeightsFingerprint(ResolveModelFolder(network.name, ModelFiles::kWithWeights, stop));
+}
+
+}  // namespace
+
+fs::path ResolveModelFolder(const std::string& name, ModelFiles files, const std::atomic<bool>* stop) {
+  std::error_code ignored;
+  if (fs::is_directory(name, ignored)) return fs::absolute(name);
+  if (fs::exists(name, ignored))
+    throw InputError(name + " is a file; name the model's folder, which holds config.json");
+  if (!IsHubName(name)) {
+    throw InputError("there is no folder \"" + name + "\", and it is not a hub name such as Qwen/Qwen2.5-1.5B");
+  }
+  const bool with_weights = files == ModelFiles::kWithWeights;
+  HubModel model(HubSettings::FromEnvironment(), name, with_weights ? HubRevision::kCached : HubRevision::kNewest,
+                 stop);
+  FetchDescription(model);
+  if (with_weights) FetchSafetensors(model);
+  return model.folder();
+}
+
+JobShapes Model::Shapes() const {
+  JobShapes shapes{.policy = shape};
+  if (value) shapes.value = value->shape;
+  if (teacher) shapes.teacher = teacher->shape;
+  return shapes;
+}
+
+Model OpenModel(const JobConfig& job, ModelFiles files) {
+  const PolicyConfig& policy = job.policy;
+  Model model{OpenNetwork(job, policy, /*scalar_head=*/job.algorithm == Algorithm::kRm, files)};
+  if (job.bench) return model;
+
+  model.generation_config_file = model.folder / kGenerationConfigFile;
+  model.tokenizer_folder = TokenizerFolder(policy, model);
+  model.tokenizer = Tokenizer::Load(model.tokenizer_folder);
+  if (model.tokenizer->size() > model.shape.vocab) {
+    throw ConfigError(
+        job.Trains() ? "policy.tokenizer.name" : "tokenizer.name",
+        absl::StrCat(policy.tokenizer.name, " has ", model.tokenizer->size(), " ids, but the model has only ",
+                     model.shape.vocab, "; use the model's own tokenizer"));
+  }
+  model.chat_template = ChosenChatTemplate(policy.tokenizer);
+  model.stop_token_ids = StopTokenIds(model, policy.generation);
+  if (job.value) model.value = OpenCompanion(job, *job.value, /*scalar_head=*/true, files, model);
+  if (job.teacher) model.teacher = OpenCompanion(job, *job.teacher, /*scalar_head=*/false, files, model);
+  return model;
+}
+
+void FetchWeights(Model& model, const std::atomic<bool>* stop) {
+  Fetch(model, stop);
+  if (model.value) Fetch(*model.value, stop);
+  if (model.teacher) Fetch(*model.teacher, stop);
+}
+
+}  // namespace reins

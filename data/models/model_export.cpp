@@ -1,0 +1,246 @@
+#include "data/models/model_export.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/safetensors.h"
+#include "data/hub/hub_cache.h"
+#include "data/models/model_files.h"
+#include "data/models/weight_converter.h"
+#include "spec/adapters.h"
+#include "spec/checkpoint.h"
+
+namespace reins {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kHead = "lm_head";
+
+// One tensor of an export.
+struct Entry {
+  std::string name;
+  const StoredTensor* source = nullptr;
+  std::optional<LowRankUpdate> update;
+};
+
+void MakeFolderAtomically(const fs::path& name, const std::function<void(const fs::path&)>& fill) {
+  fs::path folder = fs::weakly_canonical(fs::absolute(name));
+  if (!folder.has_filename()) folder = folder.parent_path();
+  RequireRoomForExport(folder);
+  const fs::path unfinished = absl::StrCat(folder.string(), ".", getpid(), ".unfinished");
+  std::error_code cause;
+  fs::remove_all(unfinished, cause);  // Left by a killed process that had this id.
+  if (!fs::create_directories(unfinished, cause)) {
+    throw Error(absl::StrCat("cannot make ", folder.string(), ": ", cause.message()));
+  }
+  const absl::Cleanup discard = [&] { fs::remove_all(unfinished, cause); };
+  fill(unfinished);
+  RenameDurably(unfinished, folder);
+}
+
+WeightType ComputeType(const fs::path& state) {
+  const fs::path file = state / kPrecisionFile;
+  if (!fs::exists(file)) return WeightType::kFloat32;
+  const std::string text = ReadText(file);
+  return FindWeightType(std::string(absl::StripAsciiWhitespace(text))).value_or(WeightType::kFloat32);
+}
+
+const StoredTensor& Find(const SafetensorsReader& weights, const std::string& name, const fs::path& folder) {
+  const auto found = weights.tensors().find(name);
+  if (found == weights.tensors().end())
+    throw InputError(absl::StrCat("the weights in ", folder.string(), " lack ", name));
+  return found->second;
+}
+
+class Exporter {
+ public:
+  Exporter(const Model& model, const Network& network, std::optional<LoraSettings> lora, const fs::path& state,
+           const ExportOptions& options)
+      : model_(model),
+        network_(network),
+        lora_(std::move(lora)),
+        options_(options),
+        type_(options.type.value_or(options.adapter ? WeightType::kFloat32 : ComputeType(state))),
+        trained_folder_(state / checkpoint::kWeights),
+        trained_(SafetensorsReader::OpenModel(trained_folder_)),
+        config_(Json::parse(network.config)) {}
+
+  void Write(const fs::path& folder) {
+    WriteTokenizer(model_, folder);
+    if (network_.shape.scalar_head) {
+      DescribeAsClassifier(SeparatePadFromEos(*model_.tokenizer, folder));
+    } else {
+      WriteGenerationConfig(model_, folder);
+    }
+    if (options_.adapter) {
+      WriteAdapter(*lora_, folder);
+      return;
+    }
+    if (lora_) {
+      WriteMerged(*lora_, folder);
+    } else {
+      WriteTensors(Trained(""), folder);
+    }
+    config_["dtype"] = FormatOf(type_).torch_name;
+    config_["torch_dtype"] = FormatOf(type_).torch_name;  // Its name before Transformers 4.56.
+    WriteJson(folder / "config.json", config_);
+  }
+
+ private:
+  void DescribeAsClassifier(std::optional<TokenId> pad) {
+    std::string family = config_.at("model_type");
+    family[0] = absl::ascii_toupper(family[0]);
+    config_["architectures"] = {family + "ForSequenceClassification"};
+    config_.erase("num_labels");  // Transformers counts the labels.
+    config_["id2label"] = {{"0", "LABEL_0"}};
+    config_["label2id"] = {{"LABEL_0", 0}};
+    if (pad) config_["pad_token_id"] = *pad;
+  }
+
+  std::vector<Entry> Trained(const std::string& prefix) const {
+    std::vector<Entry> entries;
+    for (const auto& [name, tensor] : trained_.tensors()) entries.push_back({prefix + name, &tensor});
+    return entries;
+  }
+
+  fs::path BaseFolder() const {
+    const bool in_place = !options_.base && fs::exists(network_.folder);
+    if (!in_place && !options_.base && !IsHubName(network_.name)) {
+      throw InputError(absl::StrCat("the adapter's base model is no longer in ", network_.folder.string(),
+                                    "; say where it is with --base, or export the adapter alone with --adapter"));
+    }
+    fs::path folder = in_place ? network_.folder
+                               : ResolveModelFolder(options_.base.value_or(network_.name), ModelFiles::kWithWeights);
+    if (!network_.fingerprint.empty() && WeightsFingerprint(folder) != network_.fingerprint) {
+      throw InputError(absl::StrCat("the weights in ", folder.string(), " are not those that the adapter was trained ",
+                                    "on; say where they are with --base, or export the adapter alone with --adapter"));
+    }
+    return folder;
+  }
+
+  void WriteMerged(const LoraSettings& lora, const fs::path& folder) {
+    const fs::path base_folder = BaseFolder();
+    const SafetensorsReader base = SafetensorsReader::OpenModel(base_folder);
+    const auto update_of = [&](const std::string& module) -> std::optional<LowRankUpdate> {
+      if (!trained_.tensors().contains(module + kLoraA)) return std::nullopt;
+      return LowRankUpdate{&Find(trained_, module + kLoraA, trained_folder_),
+                           &Find(trained_, module + kLoraB, trained_folder_),
+                           static_cast<float>(lora.alpha / static_cast<double>(lora.rank))};
+    };
+    std::vector<Entry> entries;
+    const ParameterTable table(network_.shape);
+    for (const auto& [name, range] : table.by_name) {
+      const StoredTensor& source =
+          name == kScalarHead ? Find(trained_, name, trained_folder_) : Find(base, name, base_folder);
+      entries.push_back(
+          {name, &source, name.ends_with(".weight") ? update_of(name.substr(0, name.rfind('.'))) : std::nullopt});
+    }
+    // An adapter on the head leaves the embedding as it was, so the two part.
+    if (const auto update = update_of(kHead); update && network_.shape.tied_embeddings) {
+      entries.push_back(
+          {absl::StrCat(kHead, ".weight"), &Find(base, "model.embed_tokens.weight", base_folder), update});
+      config_["tie_word_embeddings"] = false;
+    }
+    WriteTensors(entries, folder);
+  }
+
+  // By their last parts, as PEFT's users write them, unless that would take in a module that is not adapted.
+  std::set<std::string> TargetModules() const {
+    std::set<std::string> whole;
+    std::set<std::string> last_parts;
+    for (const auto& [name, tensor] : trained_.tensors()) {
+      if (!name.ends_with(kLoraA)) continue;
+      const std::string module = name.substr(0, name.rfind(kLoraA));
+      whole.insert(module);
+      last_parts.insert(module.substr(module.rfind('.') + 1));
+    }
+    const size_t heads = whole.count(kHead);
+    return whole.size() - heads == (last_parts.size() - heads) * network_.shape.layers ? last_parts : whole;
+  }
+
+  void WriteAdapter(const LoraSettings& lora, const fs::path& folder) const {
+    const bool classifier = network_.shape.scalar_head;
+    const bool whole_alpha = lora.alpha == std::floor(lora.alpha);
+    WriteJson(folder / "adapter_config.json",
+              {{"peft_type", "LORA"},
+               {"task_type", classifier ? "SEQ_CLS" : "CAUSAL_LM"},
+               {"base_model_name_or_path", options_.base.value_or(network_.name)},
+               {"r", lora.rank},
+               {"lora_alpha", whole_alpha ? Json(std::llround(lora.alpha)) : Json(lora.alpha)},
+               {"lora_dropout", lora.dropout},
+               {"target_modules", TargetModules()},
+               {"modules_to_save", classifier ? Json::array({"score"}) : Json()},
+               {"bias", "none"},
+               {"inference_mode", true}});
+    WriteTensors(Trained("base_model.model."), folder);
+    // Not beside the adapter, where Transformers would take it for a whole model's.
+    fs::create_directory(folder / "base");
+    WriteJson(folder / "base/config.json", config_);
+  }
+
+  void WriteTensors(const std::vector<Entry>& entries, const fs::path& folder) const {
+    std::vector<TensorHeader> headers;
+    headers.reserve(entries.size());
+    for (const Entry& entry : entries) {
+      headers.push_back({entry.name, std::string(FormatOf(type_).safetensors_name), entry.source->header.shape});
+    }
+    WeightConverter converter(type_);
+    const TensorBytes bytes = [&](size_t i) { return converter.Convert(*entries[i].source, entries[i].update); };
+    if (options_.adapter) {
+      WriteSafetensors(folder / "adapter_model.safetensors", headers, bytes);
+    } else {
+      WriteModelSafetensors(folder, headers, bytes);
+    }
+  }
+
+  const Model& model_;
+  const Network& network_;
+  std::optional<LoraSettings> lora_;
+  const ExportOptions& options_;
+  WeightType type_;
+  fs::path trained_folder_;
+  SafetensorsReader trained_;
+  Json config_;
+};
+
+}  // namespace
+
+// A rename can replace an empty folder, but not a mount point, and it would strand a shell that works in it.
+void RequireRoomForExport(const fs::path& folder) {
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder) || !fs::is_empty(folder)) {
+    throw InputError(folder.string() + " exists and is not an empty folder; name a new one");
+  }
+  struct statx status{};
+  statx(AT_FDCWD, folder.c_str(), 0, 0, &status);
+  if ((status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 || fs::equivalent(folder, ".")) {
+    throw InputError(folder.string() + " is a mount point or the working directory, so an export cannot take its " +
+                     "place; name a new folder inside it");
+  }
+}
+
+void ExportModel(const JobConfig& job, const Model& model, const fs::path& state, const fs::path& folder,
+                 const ExportOptions& options) {
+  const bool value = options.role == Role::kValue;
+  if (value && !(job.value && model.value)) throw InputError("this job has no value model; leave out --value");
+  const std::optional<LoraSettings>& lora = value ? job.value->training.lora : job.policy.training.lora;
+  if (!lora && (options.adapter || options.base)) {
+    throw InputError(absl::StrCat("this model was trained in full, without LoRA; leave out ",
+                                  options.adapter ? "--adapter" : "--base"));
+  }
+  Exporter exporter(model, value ? *model.value : model, lora, state, options);
+  MakeFolderAtomically(folder, [&](const fs::path& unfinished) { exporter.Write(unfinished); });
+}
+
+}  // namespace reins
