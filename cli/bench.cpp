@@ -49,6 +49,7 @@ void Summarize(const std::vector<Metrics>& steps, Report& report) {
   Metrics median = MedianStep({steps.begin() + (steps.size() > 1 ? 1 : 0), steps.end()});
   report.step_seconds = median.extract(kStepTime).mapped();
   report.phase_seconds = Under(kTimingPrefix, median);
+  report.phase_seconds.erase("valid_tokens_per_sec_per_gpu");  // NeMo RL files this rate among the timings.
   report.usage = Under("engine/", steps.back());
 }
 

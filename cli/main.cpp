@@ -19,6 +19,7 @@ void Declare(const Command& command, CLI::App& app) {
       continue;
     }
     CLI::Option* option = parser->add_option(parameter.name, parameter.help);
+    if (option->nonpositional()) option->type_name("VALUE");
     option->required(parameter.kind == Parameter::kRequired);
     if (parameter.kind == Parameter::kRepeated) option->expected(0, -1)->allow_extra_args();
   }

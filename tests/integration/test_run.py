@@ -100,6 +100,7 @@ def test_bench_prints_only_json_with_the_median_step_after_the_first(launch, tin
     assert report["each_step_seconds"] == pytest.approx(steps)
     assert report["step_seconds"] == pytest.approx(statistics.median(steps[1:]))
     assert {"generation", "policy_and_reference_logprobs", "policy_training"} <= report["phase_seconds"].keys()
+    assert sum(report["phase_seconds"].values()) <= report["step_seconds"]
     assert report["first_token_seconds"] > 0
     assert report["peak_memory_bytes"] > 0
     assert "Launch to first token" in launch("bench", recipe, "bench.steps=1").finish().stdout
