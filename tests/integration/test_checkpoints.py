@@ -24,8 +24,6 @@ FORMAT_1 = Path(__file__).parent / "checkpoint_v1"
 # A launch always takes one step, so with this it takes exactly one.
 NO_TIME = "++checkpointing.checkpoint_must_save_by='00:00:00:00'"
 
-exactly = pytest.mark.skipif(DEVICE != "cpu", reason="only on CPUs do runs repeat bit for bit")
-
 
 def statuses(folder):
     return [json.loads(path.read_text())["status"] for path in sorted(folder.glob("logs/exp_*/status.json"))]
@@ -46,11 +44,10 @@ def test_a_job_stopped_within_an_epoch_and_at_its_end_ends_as_the_unbroken_one(
     metrics = history(broken)
     assert list(metrics) == list(range(steps + 1))
     assert metrics[steps]["train/grad_norm"] > 0
-    if DEVICE == "cpu":
-        if "dynamic" in variant:
-            assert any(line.get("train/dynamic_sampling_num_gen_batches", 0) > 1 for line in metrics.values())
-        launch("run", write_job(tmp_path / "unbroken", tiny_llama, variant, steps)).finish()
-        assert_same_end(broken, tmp_path / "unbroken")
+    if "dynamic" in variant:
+        assert any(line.get("train/dynamic_sampling_num_gen_batches", 0) > 1 for line in metrics.values())
+    launch("run", write_job(tmp_path / "unbroken", tiny_llama, variant, steps)).finish()
+    assert_same_end(broken, tmp_path / "unbroken")
     if DEVICE != "cpu" or variant == "ppo":
         saved = broken / "checkpoints" / f"step_{steps}"
         subprocess.run([build_dir / "tests/bin/resave_probe", saved, tmp_path / "again"], check=True)
@@ -62,12 +59,10 @@ def test_a_job_stopped_within_an_epoch_and_at_its_end_ends_as_the_unbroken_one(
         assert {name: hash(content) for name, content in files_in(tmp_path / "again").items()} == state != {}
 
 
-@exactly
 def test_a_job_killed_three_times_ends_as_the_unbroken_one(launch, tmp_path, tiny_llama):
     assert_survives_kills(launch, tmp_path, tiny_llama, "ppo", ["save", "step", "save"], seed=0)
 
 
-@exactly
 def test_signals_save_and_stop_and_a_second_job_is_kept_out(launch, tmp_path, tiny_llama):
     broken = tmp_path / "broken"
     recipe = write_job(broken, tiny_llama, "grpo", 1000)
@@ -102,7 +97,6 @@ def test_another_algorithm_or_model_is_refused(launch, tmp_path, tiny_llama):
     assert (tmp_path / "checkpoints/step_2/value").exists()
 
 
-@exactly
 def test_a_checkpoint_of_format_1_still_exports_and_resumes(launch, tmp_path):
     """The folder is what Reins 0.1.0 wrote, and must never be made anew: users have checkpoints like it."""
     job = shutil.copytree(FORMAT_1, tmp_path / "job")
