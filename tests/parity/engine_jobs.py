@@ -1,5 +1,6 @@
 """Runs one job in the engine and in transformers, and compares the two."""
 
+import collections
 import json
 import random
 import subprocess
@@ -35,6 +36,7 @@ FAMILIES = {
 }
 # Prompt and response lengths. Every group has an even number of responses, so that they also serve as pairs.
 LONG_GROUPS = [(1, [2, 9]), (150, [1, 70, 33, 5]), (17, [129, 230])]
+BFLOAT16_SEEDS = range(1, 7)
 SHORT_GROUPS = [(1, [2, 1]), (12, [1, 20, 7, 3])]
 
 
@@ -59,9 +61,9 @@ def load(folder, device, dtype=torch.float32, scalar_head=False):
     return model_class(scalar_head).from_pretrained(folder, dtype=dtype).to(device)
 
 
-def make_job(folder, model, sampling=None, loss=None, off_policy=False, groups=LONG_GROUPS, **settings):
+def make_job(folder, model, sampling=None, loss=None, off_policy=False, groups=LONG_GROUPS, seed=1, **settings):
     """Random tokens with masks, and columns scattered around the model's own scores."""
-    rng = random.Random(1)
+    rng = random.Random(seed)
 
     def ids(count):
         return [rng.randrange(model.config.vocab_size) for _ in range(count)]
@@ -143,6 +145,21 @@ def run_transformers(model, job, **models):
 def relative_error(actual, expected):
     actual, expected = (torch.as_tensor(x).double().cpu() for x in (actual, expected))
     return ((actual - expected).norm() / expected.norm()).item()
+
+
+def error_ratios(trials):
+    """Our error over transformers', by key. A trial maps each key to ours, theirs, and the true value.
+
+    One batch's error can hang on the rounding of a single large activation, in either program, so trials are pooled.
+    """
+    squares = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
+    for trial in trials:
+        errors = {key: torch.tensor([relative_error(x, truth) for x in (a, b)]) for key, (a, b, truth) in trial.items()}
+        worst = max(errors, key=lambda key, errors=errors: errors[key][0] / errors[key][1])
+        print(f"  one batch's worst: {worst} {errors[worst][0]:.4f} against {errors[worst][1]:.4f}")
+        for key, pair in errors.items():
+            squares[key] += pair**2
+    return {key: (ours / theirs).sqrt().item() for key, (ours, theirs) in squares.items()}
 
 
 def assert_matches(result, expected):

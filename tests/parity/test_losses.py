@@ -6,12 +6,13 @@ from peft import LoraConfig, inject_adapter_in_model
 from safetensors.torch import save_file
 
 from tests.parity.engine_jobs import (
+    BFLOAT16_SEEDS,
     DEVICES,
     assert_matches,
+    error_ratios,
     load,
     make_job,
     needs_gpu,
-    relative_error,
     rescore_generated,
     run_engine,
     run_transformers,
@@ -77,7 +78,7 @@ def add_adapters(model, modules, folder):
     return {"lora": {"rank": 5, "alpha": 7, "target_modules": modules}, "state": str(folder)}
 
 
-def prepare(name, folders, device, state, lora=None, dtype=torch.float32):
+def prepare(name, folders, device, state, lora=None, dtype=torch.float32, seed=1):
     """The model, the job, and any other model that the loss needs."""
     loss = LOSSES[name]
     scalar = loss.get("kind") in ("value", "rm")
@@ -87,7 +88,7 @@ def prepare(name, folders, device, state, lora=None, dtype=torch.float32):
     if loss.get("kind") == "distillation":
         settings |= {"teacher": str(folders["teacher"]), "teacher_temperature": 0.5, "sampling": {"temperature": 0.9}}
         others["teacher"] = load(folders["teacher"], device, dtype)
-    return model, make_job(folder, model, loss=loss, off_policy=True, **settings), others
+    return model, make_job(folder, model, loss=loss, off_policy=True, seed=seed, **settings), others
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -120,13 +121,16 @@ def test_lora_on_some_modules_and_a_tied_head(folders, build_dir, tmp_path):
 @pytest.mark.parametrize("lora", [None, PROJECTIONS], ids=["whole", "lora"])
 @pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
 def test_bfloat16_gradient_is_as_near_as_transformers(name, lora, folders, build_dir, tmp_path):
-    exact, job, others = prepare(name, folders, "cuda", tmp_path / "state", lora)
-    rounded, _, rounded_others = prepare(name, folders, "cuda", tmp_path / "state", lora, torch.bfloat16)
-    results = [
-        run_engine(job | {"precision": "bfloat16"}, build_dir, tmp_path),
-        run_transformers(rounded, job, **rounded_others),
-        run_transformers(exact, job, **others),
-    ]
-    ours, theirs, truth = (torch.cat([x.flatten() for _, x in sorted(r["gradients"].items())]) for r in results)
-    print(f"{name}: {relative_error(ours, truth):.4f} against {relative_error(theirs, truth):.4f}")
-    assert relative_error(ours, truth) <= 1.5 * relative_error(theirs, truth)
+    def trial(seed):
+        exact, job, others = prepare(name, folders, "cuda", tmp_path / "state", lora, seed=seed)
+        rounded, _, rounded_others = prepare(name, folders, "cuda", tmp_path / "state", lora, torch.bfloat16)
+        results = [
+            run_engine(job | {"precision": "bfloat16"}, build_dir, tmp_path),
+            run_transformers(rounded, job, **rounded_others),
+            run_transformers(exact, job, **others),
+        ]
+        return {"gradient": [torch.cat([x.flatten() for _, x in sorted(r["gradients"].items())]) for r in results]}
+
+    ratio = error_ratios(map(trial, BFLOAT16_SEEDS))["gradient"]
+    print(f"{name}: {ratio:.2f} times transformers' error")
+    assert ratio <= 1.5

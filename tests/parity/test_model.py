@@ -8,11 +8,13 @@ import torch
 from huggingface_hub import snapshot_download
 
 from tests.parity.engine_jobs import (
+    BFLOAT16_SEEDS,
     DEVICES,
     FAMILIES,
     LONG_GROUPS,
     SHORT_GROUPS,
     assert_matches,
+    error_ratios,
     load,
     make_job,
     needs_gpu,
@@ -55,15 +57,17 @@ def test_float32_matches_transformers(name, device, build_dir, tmp_path):
 def test_bfloat16_errs_at_most_half_again_as_much_as_transformers(name, build_dir, tmp_path):
     folder = model_folder(name, tmp_path)
     exact, rounded = load(folder, "cuda"), load(folder, "cuda", torch.bfloat16)
-    job = make_job(folder, exact, precision="bfloat16")
-    result = run_engine(job, build_dir, tmp_path)
-    expected, theirs = run_transformers(exact, job), run_transformers(rounded, job)
 
-    sampled, rescored = rescore_generated(exact, job, result)
-    triples = {key: [x["gradients"][key] for x in (result, theirs, expected)] for key in expected["gradients"]}
-    triples["scores"] = [x["scores"] for x in (result, theirs, expected)]
-    triples["sampled"] = [sampled, rescore_generated(rounded, job, result)[1], rescored]
-    ratios = {key: relative_error(a, truth) / relative_error(b, truth) for key, (a, b, truth) in triples.items()}
+    def trial(seed):
+        job = make_job(folder, exact, seed=seed, precision="bfloat16")
+        results = [run_engine(job, build_dir, tmp_path), run_transformers(rounded, job), run_transformers(exact, job)]
+        sampled, rescored = rescore_generated(exact, job, results[0])
+        return {key: [x["gradients"][key] for x in results] for key in results[0]["gradients"]} | {
+            "scores": [x["scores"] for x in results],
+            "sampled": [sampled, rescore_generated(rounded, job, results[0])[1], rescored],
+        }
+
+    ratios = error_ratios(map(trial, BFLOAT16_SEEDS))
     worst = max(ratios, key=ratios.get)
     print(f"{name}: log-probs {ratios['scores']:.2f}, sampled {ratios['sampled']:.2f}, {worst} {ratios[worst]:.2f}")
     assert ratios[worst] <= 1.5, worst
