@@ -147,19 +147,16 @@ def relative_error(actual, expected):
     return ((actual - expected).norm() / expected.norm()).item()
 
 
-def error_ratios(trials):
-    """Our error over transformers', by key. A trial maps each key to ours, theirs, and the true value.
+def error_ratios(trials, pool_of=str):
+    """Our error over transformers', for each pool of keys. A trial maps a key to ours, theirs, and the true value.
 
     One batch's error can hang on the rounding of a single large activation, in either program, so trials are pooled.
     """
-    squares = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
+    squares = collections.defaultdict(lambda: torch.zeros(2))
     for trial in trials:
-        errors = {key: torch.tensor([relative_error(x, truth) for x in (a, b)]) for key, (a, b, truth) in trial.items()}
-        worst = max(errors, key=lambda key, errors=errors: errors[key][0] / errors[key][1])
-        print(f"  one batch's worst: {worst} {errors[worst][0]:.4f} against {errors[worst][1]:.4f}")
-        for key, pair in errors.items():
-            squares[key] += pair**2
-    return {key: (ours / theirs).sqrt().item() for key, (ours, theirs) in squares.items()}
+        for key, (ours, theirs, truth) in trial.items():
+            squares[pool_of(key)] += torch.tensor([relative_error(ours, truth), relative_error(theirs, truth)]) ** 2
+    return {pool: (ours / theirs).sqrt().item() for pool, (ours, theirs) in squares.items()}
 
 
 def assert_matches(result, expected):

@@ -1,6 +1,7 @@
 """The decoder against transformers, for each family: log-probs, sampling, gradients and the optimizer."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -67,7 +68,10 @@ def test_bfloat16_errs_at_most_half_again_as_much_as_transformers(name, build_di
             "sampled": [sampled, rescore_generated(rounded, job, results[0])[1], rescored],
         }
 
-    ratios = error_ratios(map(trial, BFLOAT16_SEEDS))
+    # In a trained model one or two huge channels decide a norm weight's error, which then swings severalfold either way
+    # from layer to layer. So there the layers are pooled too.
+    pool_of = (lambda key: re.sub(r"\d+", "*", key)) if name == "pretrained" else str
+    ratios = error_ratios(map(trial, BFLOAT16_SEEDS), pool_of)
     worst = max(ratios, key=ratios.get)
     print(f"{name}: log-probs {ratios['scores']:.2f}, sampled {ratios['sampled']:.2f}, {worst} {ratios[worst]:.2f}")
     assert ratios[worst] <= 1.5, worst
