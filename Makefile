@@ -17,7 +17,8 @@ JOBS ?= $(shell scripts/build-jobs.sh)
 
 VENV_BIN = $(REINS_DEPS)/venv/bin
 NINJA = ninja -C build -j $(JOBS)
-PYTEST = REINS_BUILD_DIR=build "$(VENV_BIN)/python" -m pytest
+# OpenMP threads that spin for long make everything crawl once two programs share the cores.
+PYTEST = GOMP_SPINCOUNT=2000 REINS_BUILD_DIR=build "$(VENV_BIN)/python" -m pytest
 
 .PHONY: build demo test soak lint clean configure test-deps
 # Ninja does the parallel work, and apt and pip cannot run twice at once.
@@ -32,7 +33,7 @@ demo: build
 
 test: test-deps configure
 	$(NINJA)
-	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
+	OMP_NUM_THREADS=1 ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
 	$(PYTEST)
 
 soak: test-deps build

@@ -81,8 +81,8 @@ void DecodeRunner::UploadRows(const std::vector<DecodeRow>& rows) const {
   std::vector<int32_t> host((kColumns - kGiven) * capacity_);
   for (int64_t i = 0; i < capacity_; ++i) {
     const auto set = [&](Column column, const auto& value) {
-      std::memcpy(&host[((column - kGiven) * capacity_) + (i * (sizeof(value) / sizeof(int32_t)))], &value,
-                  sizeof(value));
+      auto* const values = reinterpret_cast<std::byte*>(&host[(column - kGiven) * capacity_]);
+      std::memcpy(values + (i * sizeof(value)), &value, sizeof(value));
     };
     const DecodeRow row = i < std::ssize(rows) ? rows[i] : DecodeRow{};
     const bool given = row.previous_row == DecodeRow::kNoRow;

@@ -53,6 +53,8 @@ struct Variant {
   double gradient_tolerance;  // Relative, on any tensor.
 };
 
+void PrintTo(const Variant& variant, std::ostream* out) { *out << variant.name; }
+
 class EngineTest : public ::testing::TestWithParam<Variant> {
  protected:
   void SetUp() override {
@@ -356,7 +358,7 @@ INSTANTIATE_TEST_SUITE_P(, EngineTest,
                                            Variant{"GpuFloat32", DeviceChoice::kCuda, Precision::kFloat32, 1e-4, 1e-4},
                                            Variant{"GpuBfloat16", DeviceChoice::kCuda, Precision::kBfloat16, 0.1,
                                                    0.03}),
-                         [](const auto& info) { return info.param.name; });
+                         ::testing::PrintToStringParamName());
 
 TEST(Weights, FilesThatDisagreeWithTheConfigAreRefusedByTensor) {
   const auto load = [](const auto& change_file) {
