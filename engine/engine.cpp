@@ -95,7 +95,7 @@ class TorchEngine final : public Engine {
   }
 
   StateWriter SaveState(Role role, bool with_optimizer) override {
-    return LearnerOf(role).optimizer().Save(with_optimizer);
+    return LearnerOf(role).optimizer().Save(with_optimizer, *device_);
   }
   void LoadState(Role role, const std::filesystem::path& folder) override {
     IdleLearner(role).optimizer().Load(folder);

@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 #include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <sys/mman.h>
 
 #include "base/error.h"
 #include "engine/device/device.h"
@@ -62,6 +63,23 @@ class CudaDevice final : public Device {
     allocate();
     c10::cuda::CUDACachingAllocator::emptyCache();
     c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
+  }
+
+  // Not libtorch's page-locked memory, whose sizes round up to a power of two.
+  Tensor HostFloats(int64_t count) const override {
+    // Pages of its own: CUDA refuses a copy from memory that is only partly locked.
+    const size_t bytes = count * sizeof(float);
+    void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) throw Error(absl::StrFormat("cannot get %d MiB of host memory", bytes >> 20U));
+    madvise(data, bytes, MADV_HUGEPAGE);
+    at::from_blob(data, {count}, at::kFloat).zero_();  // Maps the pages in on every core at once.
+    const bool locked = cudaHostRegister(data, bytes, cudaHostRegisterDefault) == cudaSuccess;
+    if (!locked) cudaGetLastError();  // The system limits locked memory, so copies will be slower.
+    const auto release = [bytes, locked](void* pages) {
+      if (locked) cudaHostUnregister(pages);
+      munmap(pages, bytes);
+    };
+    return at::from_blob(data, {count}, release, at::kFloat);
   }
 
   std::function<void()> Capture(const std::function<void()>& work) override {

@@ -16,11 +16,7 @@ namespace {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(std::string why_no_gpu) : why_no_gpu_(std::move(why_no_gpu)) {
-    at::init_num_threads();
-    // libtorch then asks for huge pages, which makes first touching the weights and the cache far cheaper.
-    setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
-  }
+  explicit CpuDevice(std::string why_no_gpu) : why_no_gpu_(std::move(why_no_gpu)) { at::init_num_threads(); }
 
   at::Device Torch() const override { return at::kCPU; }
   std::string Name() const override {
@@ -43,6 +39,7 @@ class CpuDevice final : public Device {
     mallopt(M_TRIM_THRESHOLD, INT_MAX);
     mallopt(M_TOP_PAD, 64 << 20);
   }
+  Tensor HostFloats(int64_t count) const override { return at::empty({count}); }
   std::function<void()> Capture(const std::function<void()>& work) override { return work; }
   std::function<void()> Mark() override {
     return [] {};
@@ -64,6 +61,8 @@ std::unique_ptr<Device> OpenCudaDevice(std::string& why_not) {
 std::unique_ptr<Device> Device::Open(DeviceChoice choice) {
   // Otherwise each of libtorch's messages ends in pages of stack frames.
   c10::SetStackTraceFetcher([] { return std::string(); });
+  // libtorch then asks for huge pages, which makes first touching a large tensor far cheaper.
+  setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
   std::string why_not;
   if (choice != DeviceChoice::kCpu) {
     if (std::unique_ptr<Device> gpu = OpenCudaDevice(why_not)) return gpu;

@@ -49,10 +49,14 @@ Applied Optimizer::Step(const OptimizerRates& rates) {
   return {norm};
 }
 
-StateWriter Optimizer::Save(bool with_moments) const {
+StateWriter Optimizer::Save(bool with_moments, const Device& device) {
   std::map<std::string, Tensor> copies{{kWeights, state_.master}};
   if (with_moments) copies.insert({{kMean, state_.mean}, {kVariance, state_.variance}});
-  for (auto& [name, flat] : copies) flat = flat.to(at::kCPU, at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  for (auto& [name, flat] : copies) {
+    Tensor& host = host_copies_[name];
+    if (!host.defined() || host.use_count() > 1) host = device.HostFloats(flat.numel());  // An earlier writer has it.
+    flat = host.copy_(flat);
+  }
   return [copies, layout = layout_, steps = steps_](const std::filesystem::path& folder) {
     for (const auto& [name, flat] : copies) SaveTensors(folder / name, layout, flat);
     // Last, because it also syncs the folder that holds the new ones.

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <string>
 
+#include "engine/device/device.h"
 #include "engine/engine.h"
 #include "engine/model/weights.h"
 #include "spec/settings.h"
@@ -25,7 +28,7 @@ class Optimizer {
   Applied Step(const OptimizerRates& rates);
 
   // As Engine::SaveState and Engine::LoadState.
-  StateWriter Save(bool with_moments) const;
+  StateWriter Save(bool with_moments, const Device& device);
   void Load(const std::filesystem::path& folder);
 
  private:
@@ -34,6 +37,7 @@ class Optimizer {
   const ParameterLayout& layout_;
   AdamWState state_;
   int64_t steps_ = 0;
+  std::map<std::string, Tensor> host_copies_;  // By folder. Kept from one save to the next.
 };
 
 }  // namespace reins

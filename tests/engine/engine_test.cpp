@@ -285,7 +285,9 @@ TEST_P(EngineTest, ASavedStateComesBackByteForByteAndKeepsItsReference) {
   Train(*engine, batch, 1e-3);
   const std::vector<float> scores = engine->Score(kPolicy, batch);
   const StateWriter write = engine->SaveState(kPolicy, /*with_optimizer=*/true);
-  Train(*engine, batch, 1e-3);  // The writer must not see this.
+  // The writer must see neither of these.
+  Train(*engine, batch, 1e-3);
+  engine->SaveState(kPolicy, /*with_optimizer=*/true);
   const TempFolder saved;
   write(saved.path());
 
