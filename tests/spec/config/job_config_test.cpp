@@ -195,8 +195,6 @@ TEST(JobConfig, RejectsWrongValuesWithWhatWouldWork) {
       {"policy.scheduler=[{name:torch.optim.lr_scheduler.LinearLR},{milestones:[3]}]", "1 milestones"},
       {"policy.megatron_cfg={enabled:true,scheduler:{end_weight_decay:0.5}}", "must equal"},
       {"loss_fn.ratio_clip_c=1", "above 1"},
-      {"data.train.dataset_name=DeepScaler", "ResponseDataset, gsm8k"},
-      {"data.train.dataset_name=gsm8k", "set data.train.data_path"},
       {"data.train.dataset_name=my.module.Rows", "Python class paths"},
       {"data.train.dataset_name=rows.jsonl", "grpo takes ResponseDataset"},
       {"data.train.operators=[/]", "+, -, *"},
@@ -224,6 +222,15 @@ TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
                     HasSubstr("To run it anyway, add: grpo.max_rollout_turns=1 cluster.gpus_per_node=1")));
   overrides.emplace_back("data.train.dataset_name=avqa");
   EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("3 problems"), HasSubstr("audio")));
+}
+
+TEST(JobConfig, ADataSetOnTheHubIsRefusedOnlyWhenItIsToBeOpened) {
+  for (const auto& [name, remedy] :
+       {std::pair{"DeepScaler", "ResponseDataset, gsm8k"}, {"gsm8k", "set data.train.data_path"}}) {
+    const JobConfig job =
+        ParseJobConfig("{grpo: {}, policy: {model_name: m}}", {std::string("data.train.dataset_name=") + name});
+    EXPECT_THAT([&] { RequireLocalData(job); }, ::testing::ThrowsMessage<InputError>(HasSubstr(remedy)));
+  }
 }
 
 TEST(JobConfig, ListsKeysThatThisJobDoesNotUse) {
