@@ -21,7 +21,6 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
-using ::testing::Not;
 using Overrides = std::vector<std::string>;
 
 constexpr const char* kRow = R"({"input": "Q", "output": "1"})";
