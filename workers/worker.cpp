@@ -141,9 +141,9 @@ void Serve(const std::filesystem::path& socket, Seconds timeout, const EngineFac
   // If this fails the agent is gone, which the wait finds at once.
   [[maybe_unused]] const ssize_t announced = write(kLifelineDescriptor, "\n", 1);
   const std::string cause = WaitUntilControllerIsLost(worker, timeout);
+  RemoveSocketAndFolder(socket);  // Also when dismissed: the agent may yet die before it can.
   if (worker.dismissed()) return;
 
-  RemoveSocketAndFolder(socket);
   const std::string message = absl::StrCat("reins-worker (pid ", getpid(), ") has lost its controller: ", cause);
   dprintf(kLastWordsDescriptor, "error: %s\n", message.c_str());
   LogError(message);  // For a controller that was only frozen.
