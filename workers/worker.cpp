@@ -56,11 +56,12 @@ std::unique_ptr<Engine> LoadEngine(const proto::LoadRequest& request, const Engi
 
 std::string Describe(const MemoryPlan& plan) {
   const auto gib = [](int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); };
+  const bool generates = plan.decode_rows > 0;
   return absl::StrFormat(
-      "%s; %.1f GiB of weights and optimizer, %.1f GiB of KV cache and activations, %.1f GiB of scratch; "
-      "%d sequences at once; micro-batches of %d tokens",
-      plan.bfloat16 ? "bfloat16" : "float32", gib(plan.state_bytes), gib(plan.cache_bytes), gib(plan.scratch_bytes),
-      plan.decode_rows, plan.micro_batch_tokens);
+      "%s; %.1f GiB of weights and optimizer, %.1f GiB of %s, %.1f GiB of scratch; %smicro-batches of %d tokens",
+      plan.bfloat16 ? "bfloat16" : "float32", gib(plan.state_bytes), gib(plan.cache_bytes),
+      generates ? "KV cache and activations" : "activations", gib(plan.scratch_bytes),
+      generates ? absl::StrCat(plan.decode_rows, " sequences at once; ") : "", plan.micro_batch_tokens);
 }
 
 bool StopSignalIsPending() {
