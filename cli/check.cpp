@@ -1,5 +1,4 @@
 #include <absl/strings/str_format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <iostream>
@@ -8,6 +7,7 @@
 #include "algorithms/rollouts/prompt_data.h"
 #include "algorithms/supervised/example_data.h"
 #include "base/logging.h"
+#include "base/memory_size.h"
 #include "cli/command.h"
 #include "spec/adapters.h"
 #include "spec/config/job_config.h"
@@ -20,10 +20,7 @@
 namespace reins {
 namespace {
 
-constexpr int64_t kGib = int64_t{1} << 30;
-constexpr DeviceBudget kH100{.cuda = true, .bytes = 79 * kGib};
-
-double Gib(int64_t bytes) { return static_cast<double>(bytes) / kGib; }
+constexpr DeviceBudget kH100{.cuda = true, .bytes = 79 * kGiB};
 
 void PrintNetwork(const char* role, const Network& network, const std::optional<LoraSettings>& lora = std::nullopt) {
   const auto millions = [](const ParameterLayout& layout) { return static_cast<double>(layout.elements) / 1e6; };
@@ -137,7 +134,7 @@ void CheckModelAndData(const JobConfig& config) {
   const PreparedJob job = PrepareJob(config, LogInfo);
   const EngineSettings settings = MakeEngineSettings(config);
   const bool on_cpu = config.cluster.device == DeviceChoice::kCpu;
-  const DeviceBudget this_machine{.cuda = false, .bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE)};
+  const DeviceBudget this_machine{.cuda = false, .bytes = PhysicalMemoryBytes()};
   PrintJob(job);
   std::cout << (on_cpu ? "Memory on this machine's CPUs:" : "Memory on one 80 GB H100, whatever this machine has:")
             << '\n'

@@ -56,4 +56,9 @@ ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora)
   return layout;
 }
 
+ParameterLayout TrainedLayout(const ModelShape& shape, const TrainingSettings& training) {
+  if (training.lora) return AdapterLayout(shape, *training.lora);
+  return ParameterTable(shape);
+}
+
 }  // namespace reins

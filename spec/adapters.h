@@ -20,4 +20,7 @@ inline constexpr const char* kLoraB = ".lora_B.weight";  // [outputs, rank]. The
 // no module is adapted.
 ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora);
 
+// What the optimizer holds and a checkpoint saves: the adapters with LoRA, and otherwise the whole model.
+ParameterLayout TrainedLayout(const ModelShape& shape, const TrainingSettings& training);
+
 }  // namespace reins

@@ -8,13 +8,12 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/memory_size.h"
 #include "spec/adapters.h"
 
 namespace reins {
 namespace {
 
-constexpr int64_t kMiB = int64_t{1} << 20;
-constexpr int64_t kGiB = int64_t{1} << 30;
 constexpr int64_t kFloat = sizeof(float);
 
 // What differs between a GPU and CPUs. Past these batch sizes, products run no faster.
@@ -32,10 +31,7 @@ constexpr int64_t kMostMultiprocessors = 160;
 
 // Byte counts for one model.
 struct ModelCosts {
-  int64_t TrainedElements() const {
-    if (!training) return 0;
-    return training->lora ? AdapterLayout(shape, *training->lora).elements : ParameterTable(shape).elements;
-  }
+  int64_t TrainedElements() const { return training ? TrainedLayout(shape, *training).elements : 0; }
 
   int64_t Frozen() const { return ParameterTable(shape).elements * element; }
 
@@ -145,8 +141,6 @@ class JobCosts {
   bool with_teacher_;
   std::vector<ModelCosts> models_;
 };
-
-double Gib(int64_t bytes) { return static_cast<double>(bytes) / kGiB; }
 
 [[noreturn]] void RefuseForMemory(const MemoryPlan& plan, const EngineSettings& settings, int64_t runtime_bytes) {
   std::string remedy = "Use a smaller model";

@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/logging.h"
+#include "base/memory_size.h"
 #include "data/text/tokenizer.h"
 #include "proto/rpc.h"
 #include "proto/worker.grpc.pb.h"
@@ -55,12 +56,11 @@ std::unique_ptr<Engine> LoadEngine(const proto::LoadRequest& request, const Engi
 }
 
 std::string Describe(const MemoryPlan& plan) {
-  const auto gib = [](int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); };
   const bool generates = plan.decode_rows > 0;
   return absl::StrFormat(
       "%s; %.1f GiB of weights and optimizer, %.1f GiB of %s, %.1f GiB of scratch; %smicro-batches of %d tokens",
-      plan.bfloat16 ? "bfloat16" : "float32", gib(plan.state_bytes), gib(plan.cache_bytes),
-      generates ? "KV cache and activations" : "activations", gib(plan.scratch_bytes),
+      plan.bfloat16 ? "bfloat16" : "float32", Gib(plan.state_bytes), Gib(plan.cache_bytes),
+      generates ? "KV cache and activations" : "activations", Gib(plan.scratch_bytes),
       generates ? absl::StrCat(plan.decode_rows, " sequences at once; ") : "", plan.micro_batch_tokens);
 }
 

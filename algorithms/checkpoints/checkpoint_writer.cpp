@@ -14,15 +14,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-int64_t TrainedElements(const ModelShape& shape, const TrainingSettings& training) {
-  return training.lora ? AdapterLayout(shape, *training.lora).elements : ParameterTable(shape).elements;
-}
-
 Seconds GuessSaveTime(const PreparedJob& job) {
   constexpr double kSlowBytesPerSecond = 100e6;  // A busy shared file system.
   const JobConfig& config = job.config;
-  int64_t elements = TrainedElements(job.model.shape, config.policy.training);
-  if (config.value && job.model.value) elements += TrainedElements(job.model.value->shape, config.value->training);
+  int64_t elements = TrainedLayout(job.model.shape, config.policy.training).elements;
+  if (config.value && job.model.value)
+    elements += TrainedLayout(job.model.value->shape, config.value->training).elements;
   if (config.checkpointing.save_optimizer) elements *= 3;
   if (config.checkpointing.save_consolidated) elements += ParameterTable(job.model.shape).elements;
   return Seconds(static_cast<double>(elements) * sizeof(float) / kSlowBytesPerSecond);

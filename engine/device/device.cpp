@@ -4,12 +4,12 @@
 #include <c10/util/Logging.h>
 #include <malloc.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <climits>
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/memory_size.h"
 
 namespace reins {
 namespace {
@@ -24,7 +24,7 @@ class CpuDevice final : public Device {
         std::to_string(at::get_num_threads()) + (at::get_num_threads() == 1 ? " CPU thread" : " CPU threads");
     return why_no_gpu_.empty() ? name : name + " (" + why_no_gpu_ + ")";
   }
-  DeviceBudget Budget() const override { return {false, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE)}; }
+  DeviceBudget Budget() const override { return {false, PhysicalMemoryBytes()}; }
   int64_t PeakMemoryBytes() const override {
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);

@@ -41,8 +41,7 @@ Learner::Learner(const ModelShape& shape, const std::optional<std::filesystem::p
       training_(training),
       key_(key),
       table_(shape),
-      trained_layout_(training.lora ? AdapterLayout(shape, *training.lora)
-                                    : static_cast<const ParameterLayout&>(table_)),
+      trained_layout_(TrainedLayout(shape, training)),
       frozen_base_(training.lora ? LoadModel(folder, table_, placement.compute, SubKey(key, kNewWeights)) : Tensor()),
       optimizer_(StartingMaster(folder), trained_layout_, placement.compute.dtype().toScalarType(), placement.kernels,
                  training.optimizer),

@@ -101,11 +101,7 @@ class EngineTest : public ::testing::TestWithParam<Variant> {
     return {static_cast<double>(batch.TokenOffsets().back()), static_cast<double>(batch.samples.size())};
   }
 
-  ParameterLayout Trained() const {
-    if (settings_.policy->lora) return AdapterLayout(kShape, *settings_.policy->lora);
-    const ParameterTable table(kShape);
-    return {table.by_name, table.matrix_elements, table.elements};
-  }
+  ParameterLayout Trained() const { return TrainedLayout(kShape, *settings_.policy); }
 
   static void Train(Engine& engine, const Batch& batch, double learning_rate) {
     engine.BeginStep(kPolicy, Count(batch));
