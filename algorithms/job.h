@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -67,21 +68,36 @@ struct JobResult {
   int64_t steps = 0;                   // Finished, in this launch and those before it.
   std::filesystem::path log_folder;    // <log_dir>/exp_NNN
   std::filesystem::path model_folder;  // Empty if no model was saved.
-  // Benchmarks only: each step's line of metrics.jsonl. Seconds are under timing/train/: total_step_time, generation,
-  // policy_and_reference_logprobs, policy_training and more. TrainingGroup::Usage is under engine/.
-  std::vector<Metrics> step_metrics;
+};
+
+// How far a launch has come.
+struct Standing {
+  std::filesystem::path log_folder;
+  int64_t step = 0;
+  int64_t last_step = 0;
+  int64_t checkpoint_step = 0;  // Of the newest that is committed.
+  Metrics metrics;              // The latest value under each name of metrics.jsonl.
+};
+
+// Tells a job's attempts apart. One takes the checkpoint folder from an earlier one, even if that still holds it.
+struct AttemptId {
+  std::string job;  // Unique among all jobs anywhere, with no white space.
+  int64_t number = 1;
 };
 
 // What one attempt at a job is given by whoever runs it.
 struct Launch {
   const Clock& clock;
-  Seconds start;                  // On `clock`, before anything was loaded. The save deadline counts from here.
-  const std::atomic<bool>& stop;  // Once set, the job finishes its step, saves and returns.
+  std::optional<Seconds> save_by;  // On `clock`.
+  const std::atomic<bool>& stop;   // Once set, the job finishes its step, saves and returns.
   ProgressSink progress;
   // Loads the workers' models, with their starting weights. Called at most once: after the checkpoint folder is
   // locked and its checkpoint accepted, and not at all if the run has already finished. The groups must live
   // until RunJob returns.
   std::function<Groups()> load_groups;
+  AttemptId attempt;
+  // Told of each change, on any thread, but never on two at once.
+  std::function<void(const Standing&)> observer = [](const Standing&) {};
 };
 
 // Resumes from the newest checkpoint, if there is one, and trains, logging to a new folder. Once there is such a

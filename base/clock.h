@@ -11,13 +11,19 @@ class Clock {
  public:
   virtual ~Clock() = default;
 
-  // Since an arbitrary origin. Never goes back, and any thread may ask.
+  // Since an origin of its own. Any thread may ask.
   virtual Seconds Now() const = 0;
 };
 
 class SteadyClock final : public Clock {
  public:
   Seconds Now() const override { return std::chrono::steady_clock::now().time_since_epoch(); }
+};
+
+// Seconds since 1970, for times that are stored or shown.
+class WallClock final : public Clock {
+ public:
+  Seconds Now() const override { return std::chrono::system_clock::now().time_since_epoch(); }
 };
 
 }  // namespace reins

@@ -17,6 +17,12 @@ class InputError : public Error {
   using Error::Error;
 };
 
+// The fault of a device, a network or another process, which a second attempt may not meet.
+class TransientError : public Error {
+ public:
+  using Error::Error;
+};
+
 class ConfigError : public InputError {
  public:
   ConfigError(const std::string& key, const std::string& problem) : InputError(key + ": " + problem) {}

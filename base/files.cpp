@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/pulse.h"
 
 namespace reins {
 namespace {
@@ -47,10 +48,10 @@ Json ReadJson(const std::filesystem::path& path) {
   }
 }
 
-DurableFile::DurableFile(std::filesystem::path path)
+DurableFile::DurableFile(std::filesystem::path path, Readers readers)
     : path_(std::move(path)),
       unfinished_(absl::StrCat(path_.string(), ".", getpid(), ".unfinished")),
-      descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+      descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, readers == Readers::kOwner ? 0600 : 0666)) {
   if (descriptor_ < 0) FailWriting(path_);
 }
 
@@ -64,6 +65,7 @@ void DurableFile::Append(std::string_view bytes) {
     const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
     if (written >= 0) {
       bytes.remove_prefix(written);
+      Pulse();
     } else if (errno != EINTR) {
       FailWriting(path_);
     }
@@ -75,14 +77,14 @@ void DurableFile::Commit() {
   RenameDurably(unfinished_, path_);
 }
 
-void WriteFileDurably(const std::filesystem::path& path, std::string_view bytes) {
-  DurableFile file(path);
+void WriteFileDurably(const std::filesystem::path& path, std::string_view bytes, Readers readers) {
+  DurableFile file(path, readers);
   file.Append(bytes);
   file.Commit();
 }
 
-void WriteJson(const std::filesystem::path& path, const Json& content) {
-  WriteFileDurably(path, content.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+void WriteJson(const std::filesystem::path& path, const Json& content, Readers readers) {
+  WriteFileDurably(path, content.dump(2, ' ', false, Json::error_handler_t::replace) + "\n", readers);
 }
 
 void RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -14,10 +15,13 @@ std::string ReadFile(const std::filesystem::path& path);
 std::string ReadText(const std::filesystem::path& path);
 Json ReadJson(const std::filesystem::path& path);
 
+// Who may read a new file, as far as the umask allows.
+enum class Readers : uint8_t { kAnyone, kOwner };
+
 // Writes a file that appears whole or not at all, and is on the disk once Commit returns. Failures throw Error.
 class DurableFile {
  public:
-  explicit DurableFile(std::filesystem::path path);
+  explicit DurableFile(std::filesystem::path path, Readers readers = Readers::kAnyone);
   ~DurableFile();
   DurableFile(const DurableFile&) = delete;
   DurableFile& operator=(const DurableFile&) = delete;
@@ -31,9 +35,9 @@ class DurableFile {
   int descriptor_;
 };
 
-void WriteFileDurably(const std::filesystem::path& path, std::string_view bytes);
+void WriteFileDurably(const std::filesystem::path& path, std::string_view bytes, Readers readers = Readers::kAnyone);
 // Indented and durable. Bytes that are not UTF-8 become U+FFFD.
-void WriteJson(const std::filesystem::path& path, const Json& content);
+void WriteJson(const std::filesystem::path& path, const Json& content, Readers readers = Readers::kAnyone);
 
 // Renames a file or folder, and syncs the folder that now holds it.
 void RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to);

@@ -1,4 +1,2 @@
-reins_library(controller
-  SOURCES agent.cpp controller.cpp job_client.cpp job_runner.cpp private_cluster.cpp remote_groups.cpp worker_link.cpp
-          worker_process.cpp
-  USES reins_algorithms reins_proto)
+reins_library(job_words SOURCES job_words.cpp USES reins_proto)
+

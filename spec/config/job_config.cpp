@@ -55,6 +55,9 @@ ClusterConfig ReadCluster(const Setting& cluster) {
   cluster["gpus_per_node"].Read(config.gpus_per_node, kCount);
   cluster["memory_limit_gib"].Read(config.memory_limit_gib,
                                    Range{.least = kTiny, .most = 1e6, .words = " above 0 and at most a million"});
+  cluster["max_restarts"].Read(config.max_restarts, Range{.least = 0, .most = 1000, .words = " from 0 to 1000"});
+  cluster["stall_timeout_seconds"].Read(config.stall_timeout_seconds,
+                                        Range{.least = 1, .most = 1e6, .words = " from 1 to a million"});
   return config;
 }
 
@@ -86,6 +89,7 @@ void ReadSections(const Setting& root, JobConfig& job) {
   }
   job.logger = ReadLogger(root["logger"]);
   job.cluster = ReadCluster(root["cluster"]);
+  if (job.bench) job.cluster.max_restarts = 0;
 }
 
 int64_t MostConcurrentSamples(const JobConfig& job) {

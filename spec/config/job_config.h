@@ -259,6 +259,9 @@ struct LoggerConfig {
   int64_t num_val_samples_to_print = 0;
   double max_sample_log_mib = 16;  // Of each train_data and val_data file; 0 writes none.
   bool tensorboard_enabled = false;
+  // The blocks logger.wandb and logger.mlflow, each a JSON object as text. Null unless it is enabled.
+  std::optional<std::string> wandb;
+  std::optional<std::string> mlflow;
 };
 
 // checkpointing.metric_name and higher_is_better
@@ -288,6 +291,8 @@ struct ClusterConfig {
   int64_t num_nodes = 1;
   int64_t gpus_per_node = 1;
   std::optional<double> memory_limit_gib;
+  int64_t max_restarts = 3;  // In a row, with no new checkpoint between them. 0 in a benchmark.
+  double stall_timeout_seconds = 300;
 };
 
 // A synthetic GRPO job. The other sections already hold its sizes: loop.max_num_steps is `steps`, and so on.

@@ -341,7 +341,7 @@ void AddRunning(Rules& rules) {
       .NoEffect("wandb_enabled mlflow_enabled swanlab_enabled tensorboard wandb mlflow swanlab")
       .NoEffect("monitor_gpus gpu_monitoring");
   Section(rules, "cluster")
-      .Obeyed("device memory_limit_gib")
+      .Obeyed("device memory_limit_gib max_restarts stall_timeout_seconds")
       .Only("1", "gpus_per_node num_nodes", kOneWorker)
       .NoEffect("master_port_range_low master_port_range_high segment_size");
   Section(rules, "")
