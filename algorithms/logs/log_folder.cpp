@@ -25,6 +25,13 @@ constexpr const char* kStatusFile = "status.json";
 
 Json Status(const char* status) { return {{"status", status}, {"version", REINS_VERSION}}; }
 
+void WriteFailure(const fs::path& folder, int64_t steps, const std::string& error) {
+  Json status = Status("failed");
+  status["steps"] = steps;
+  status["error"] = error;
+  WriteJson(folder / kStatusFile, status);
+}
+
 fs::path MakeNumberedFolder(const fs::path& parent) {
   std::error_code cause;
   fs::create_directories(parent, cause);
@@ -66,12 +73,7 @@ void LogFolder::SetEnded(int64_t steps, Outcome outcome) const {
   WriteJson(path_ / kStatusFile, status);
 }
 
-void LogFolder::SetFailed(int64_t steps, const std::string& error) const {
-  Json status = Status("failed");
-  status["steps"] = steps;
-  status["error"] = error;
-  WriteJson(path_ / kStatusFile, status);
-}
+void LogFolder::SetFailed(int64_t steps, const std::string& error) const { WriteFailure(path_, steps, error); }
 
 void LogFolder::AddMetrics(int64_t step, const Metrics& metrics) {
   if (tensorboard_) tensorboard_->Add(step, metrics);
@@ -103,6 +105,11 @@ void LogFolder::WaitForSamples() {
   for (auto& [kind, writing] : writing_) {
     if (writing.valid()) writing.get();
   }
+}
+
+void MarkAbandoned(const fs::path& folder, int64_t steps, const std::string& error) {
+  const Json status = ReadJson(folder / kStatusFile);
+  if (status.contains("status") && status["status"] == "running") WriteFailure(folder, steps, error);
 }
 
 }  // namespace reins

@@ -47,4 +47,7 @@ class LogFolder {
   std::map<std::string, std::future<void>> writing_;
 };
 
+// For a launch that died without a word: its status becomes "failed" if it is still "running". Failures throw Error.
+void MarkAbandoned(const std::filesystem::path& folder, int64_t steps, const std::string& error);
+
 }  // namespace reins
