@@ -54,3 +54,16 @@ def launch(build_dir, tmp_path_factory):
     yield start
     for started in launches:
         started.clean_up()
+
+
+@pytest.fixture
+def cluster(build_dir, tmp_path_factory):
+    """A Cluster with nothing started yet. The test fails if a process outlives its shutdown."""
+    from tests.clusters import Cluster
+
+    cluster = Cluster(build_dir / "bin" / "reins", tmp_path_factory.mktemp("cluster"))
+    yield cluster
+    try:
+        cluster.shut_down()
+    finally:
+        cluster.clean_up()
