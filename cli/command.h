@@ -25,7 +25,7 @@ inline constexpr int kExitBadInput = 2;
 struct Parameter {
   enum Kind : uint8_t { kRequired, kOptional, kRepeated, kFlag };
 
-  std::string name;  // "--json" is an option, and "MODEL" is positional.
+  std::string name;  // "--json" and "-f,--follow" are options, and "MODEL" is positional.
   std::string help;
   Kind kind = kRequired;
 };

@@ -21,7 +21,13 @@ void Declare(const Command& command, CLI::App& app) {
     CLI::Option* option = parser->add_option(parameter.name, parameter.help);
     if (option->nonpositional()) option->type_name("VALUE");
     option->required(parameter.kind == Parameter::kRequired);
-    if (parameter.kind == Parameter::kRepeated) option->expected(0, -1)->allow_extra_args();
+    if (parameter.kind != Parameter::kRepeated) continue;
+    // An option takes one value each time, or it would swallow the overrides that follow it.
+    if (option->nonpositional()) {
+      option->take_all();
+    } else {
+      option->expected(0, -1)->allow_extra_args();
+    }
   }
 }
 
@@ -46,7 +52,7 @@ int RunCommandLine(int argc, char** argv) {
   const Command& command = RegisteredCommands().at(parser.get_name());
   std::map<std::string, std::vector<std::string>> values;
   for (const Parameter& parameter : command.parameters) {
-    values[parameter.name] = parser.get_option(parameter.name)->results();
+    values[parameter.name] = parser.get_option(parameter.name.substr(0, parameter.name.find(',')))->results();
   }
   const int status = command.run(Arguments(std::move(values)));
   if (!std::cout.flush()) throw Error("cannot write to standard output");
