@@ -3,6 +3,8 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
+#include "base/secrets.h"
+
 namespace reins {
 namespace {
 
@@ -26,6 +28,6 @@ void LogInfo(std::string_view message) {
 
 void LogWarning(std::string_view message) { LogWithLevel(spdlog::level::warn, message); }
 
-void LogError(std::string_view message) { LogWithLevel(spdlog::level::err, message); }
+void LogError(std::string_view message) { LogWithLevel(spdlog::level::err, SecretMask(OwnVariables()).Apply(message)); }
 
 }  // namespace reins

@@ -6,6 +6,7 @@
 #include <absl/strings/str_split.h>
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -15,14 +16,57 @@
 namespace reins {
 namespace {
 
-// Hiding a value such as "1" or "true" would garble the text and protect nothing.
-constexpr size_t kShortestSecret = 6;
+constexpr size_t kNone = std::string_view::npos;
 
-std::string PasswordIn(const std::string& url) {
-  const size_t scheme = url.find("://");
-  const size_t at = url.rfind('@');
-  const size_t colon = scheme == std::string::npos ? scheme : url.find(':', scheme + 1);
-  return at != std::string::npos && colon < at ? url.substr(colon + 1, at - colon - 1) : "";
+bool IsNameCharacter(char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; }
+
+bool IsAmong(const std::string& word, std::string_view words) { return words.find(" " + word + " ") != kNone; }
+
+// The password of the URL whose "://" is at `marker`; or a web address's lone user name, which is a token.
+std::string_view PasswordAt(std::string_view text, size_t marker) {
+  const std::string_view rest = text.substr(marker + 3);
+  std::string_view authority = rest.substr(0, rest.find_first_of("/?# \t\r\n\""));
+  const size_t colon = authority.find(':');
+  if (authority.find('@') == kNone && colon != kNone && !authority.starts_with('[') &&
+      !std::ranges::all_of(authority.substr(colon + 1), absl::ascii_isdigit)) {
+    // That is no port, so it may be the start of a password whose slash is not escaped.
+    constexpr size_t kFurthest = 256;
+    authority = rest.substr(0, authority.size() + kFurthest);
+    authority = authority.substr(0, authority.find_first_of(" \t\r\n\""));
+  }
+  const size_t at = authority.rfind('@');
+  if (at == kNone) return {};
+  if (colon < at) return authority.substr(colon + 1, at - colon - 1);
+  const std::string_view scheme = text.substr(0, marker);
+  return scheme.ends_with("http") || scheme.ends_with("https") ? authority.substr(0, at) : std::string_view();
+}
+
+// What the "=" at `sign` gives to a secret variable, option or query parameter. Code such as token=f(x) is none.
+std::string_view SecretAssignedAt(std::string_view text, size_t sign) {
+  size_t start = sign;
+  while (start > 0 && IsNameCharacter(text[start - 1])) --start;
+  const std::string_view name = text.substr(start, sign - start);
+  const bool in_query = start > 0 && std::string_view("?&;").find(text[start - 1]) != kNone;
+  const bool named_so = in_query || name.starts_with("--") || std::ranges::none_of(name, absl::ascii_islower);
+  if (!(named_so && IsSecretName(name)) && !(in_query && (name == "sig" || name.ends_with("Signature")))) return {};
+  std::string_view value = text.substr(sign + 1);
+  if (value.starts_with('"') || value.starts_with('\'')) value.remove_prefix(1);
+  return value.substr(0, value.find_first_of(" \t\r\n\"'&;"));
+}
+
+std::string HideByForm(std::string_view text) {
+  std::string shown;
+  size_t copied = 0;
+  for (size_t at = text.find_first_of(":="); at != kNone; at = text.find_first_of(":=", std::max(at + 1, copied))) {
+    std::string_view secret;
+    if (text[at] == '=') secret = SecretAssignedAt(text, at);
+    if (text.substr(at).starts_with("://")) secret = PasswordAt(text, at);
+    if (secret.empty()) continue;
+    const size_t start = secret.data() - text.data();
+    shown.append(text.substr(copied, start - copied)).append(kHidden);
+    copied = start + secret.size();
+  }
+  return shown.append(text.substr(copied));
 }
 
 }  // namespace
@@ -38,23 +82,45 @@ bool SameSecret(std::string_view left, std::string_view right) {
 }
 
 bool IsSecretName(std::string_view name) {
-  const std::string upper = absl::AsciiStrToUpper(std::string(name));
-  constexpr std::array kEndings{"TOKEN", "SECRET", "PASSWORD", "PASSWD", "API_KEY", "APIKEY", "ACCESS_KEY",
-                                "SECRET_KEY", "PRIVATE_KEY"};
-  return std::ranges::any_of(kEndings, [&](const char* ending) { return upper.ends_with(ending); });
+  const std::vector<std::string> words =
+      absl::StrSplit(absl::AsciiStrToLower(std::string(name)), absl::ByAnyChar("_-."));
+  const std::string& last = words.back();
+  const std::string before = words.size() > 1 ? words[words.size() - 2] : "";
+  if (last.ends_with("token")) {
+    return !IsAmong(before, " bos eos pad unk sep cls mask eot eod start end stop special image video audio per ");
+  }
+  if (last == "key") {
+    return IsAmong(before, " api access secret private auth account license subscription hf wandb openai anthropic ");
+  }
+  if (last == "pwd") return !before.empty();
+  constexpr std::array kEndings{"secret", "secrets",   "password",  "passwd",     "passphrase",
+                                "apikey", "accesskey", "secretkey", "privatekey", "authorization"};
+  return std::ranges::any_of(kEndings, [&](const char* ending) { return last.ends_with(ending); });
 }
 
-SecretMask::SecretMask(const std::vector<std::string>& variables) {
+std::vector<std::string> OwnVariables() {
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.emplace_back(*variable);
+  return variables;
+}
+
+SecretMask::SecretMask(const std::vector<std::string>& variables, size_t shortest) {
   for (const std::string& variable : variables) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(variable, absl::MaxSplits('=', 1));
-    std::string secret = IsSecretName(parts.first) ? parts.second : PasswordIn(parts.second);
+    const auto& [name, value] = parts;
+    std::string secret;
+    if (IsSecretName(name)) {
+      secret = value;
+    } else if (const size_t marker = value.find("://"); marker != kNone) {
+      secret = PasswordAt(value, marker);
+    }
     absl::StripAsciiWhitespace(&secret);
-    if (secret.size() >= kShortestSecret) replacements_.emplace_back(secret, kHidden);
+    if (secret.size() >= shortest) replacements_.emplace_back(secret, kHidden);
   }
 }
 
 std::string SecretMask::Apply(std::string_view text) const {
-  return absl::StrReplaceAll(absl::string_view(text.data(), text.size()), replacements_);
+  return HideByForm(absl::StrReplaceAll(absl::string_view(text.data(), text.size()), replacements_));
 }
 
 }  // namespace reins

@@ -148,7 +148,7 @@ int Check(const Arguments& arguments) {
   const config::Recipe recipe = config::Recipe::Load(given.config, given.overrides);
   if (arguments.Has("--json")) {
     // Printed first, because a recipe that is about to be refused is one that people want to look into.
-    std::cout << recipe.values().dump(2) << '\n' << std::flush;
+    std::cout << recipe.shown().dump(2) << '\n' << std::flush;
     ReadJobConfig(recipe);
     return kExitSuccess;
   }

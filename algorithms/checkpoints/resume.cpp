@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "spec/adapters.h"
 #include "spec/checkpoint.h"
+#include "spec/config/redaction.h"
 #include "spec/config/tree.h"
 #include "spec/config/yaml.h"
 
@@ -96,7 +97,8 @@ void AnnounceChanges(const fs::path& folder, const JobConfig& job, const Progres
     config::SizeBudget budget;
     return config::ParseYaml(text, file, budget);
   };
-  const Json before = parse(ReadText(file));
+  const Json saved = parse(ReadText(file));
+  const Json before = config::HideSecrets(saved, {}, saved);  // Older checkpoints hold theirs.
   const Json after = parse(job.resolved_yaml);
   std::string lines;
   ListChanges(&before, &after, {}, lines);

@@ -1,10 +1,10 @@
 reins_library(config
   SOURCES
     # The language: files and overrides to a tree of values.
-    tree.cpp scalars.cpp yaml.cpp overrides.cpp expression.cpp interpolation.cpp recipe.cpp
+    tree.cpp scalars.cpp yaml.cpp overrides.cpp expression.cpp interpolation.cpp recipe.cpp redaction.cpp
     # The meaning: that tree to a JobConfig.
     key_table.cpp key_check.cpp key_list.cpp setting.cpp
     job_config.cpp algorithms.cpp dataset_names.cpp model_overrides.cpp
-    checkpointing_section.cpp data_section.cpp loop_section.cpp lora_section.cpp loss_section.cpp
-    optimizer_section.cpp policy_section.cpp reward_section.cpp
+    checkpointing_section.cpp data_section.cpp logger_section.cpp loop_section.cpp lora_section.cpp
+    loss_section.cpp optimizer_section.cpp policy_section.cpp reward_section.cpp
   USES reins_spec yaml-cpp)

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/secrets.h"
 #include "spec/config/cursor.h"
 #include "spec/config/scalars.h"
 
@@ -177,9 +178,11 @@ class Evaluator {
   Json Environment(const std::vector<Json>& arguments) const {
     if (arguments.empty() || arguments.size() > 2) Fail("write it as ${oc.env:NAME} or ${oc.env:NAME,default}");
     const std::string name = Spliced(arguments[0]);
-    if (const char* value = std::getenv(name.c_str())) return value;
-    if (arguments.size() == 1) Fail(absl::StrCat("the environment variable ", name, " is not set"));
-    return arguments[1].is_null() ? Json() : Json(Spliced(arguments[1]));
+    const char* set = std::getenv(name.c_str());
+    if (set == nullptr && arguments.size() == 1) Fail(absl::StrCat("the environment variable ", name, " is not set"));
+    if (set == nullptr && arguments[1].is_null()) return {};
+    const std::string value = set != nullptr ? set : Spliced(arguments[1]);
+    return scope_.hides_secrets && IsSecretName(name) && value.size() >= kShortestSecret ? Json(kHidden) : Json(value);
   }
 
   Cursor cursor_;

@@ -16,7 +16,8 @@ struct ExpressionScope {
   std::string where;  // Begins each error message.
   std::function<Json(const KeyPath& target)> look_up;
   SizeBudget& budget;
-  size_t& nesting;  // Interpolations open at this moment, through all keys.
+  size_t& nesting;     // Interpolations open at this moment, through all keys.
+  bool hides_secrets;  // A secret variable gives kHidden.
 };
 
 // An interpolation that is the whole text keeps its type; any other text stays text. Throws InputError.

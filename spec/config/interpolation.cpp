@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "spec/config/expression.h"
+#include "spec/config/redaction.h"
 
 namespace reins::config {
 namespace {
@@ -48,8 +49,9 @@ KeyPath FollowReferences(const Json& root, KeyPath key) {
   return key;
 }
 
-Interpolator::Interpolator(const Json& root, std::function<std::string(const KeyPath&)> name_key, SizeBudget& budget)
-    : root_(root), name_key_(std::move(name_key)), budget_(budget) {}
+Interpolator::Interpolator(const Json& root, std::function<std::string(const KeyPath&)> name_key, SizeBudget& budget,
+                           bool hides_secrets)
+    : root_(root), name_key_(std::move(name_key)), budget_(budget), hides_secrets_(hides_secrets) {}
 
 Json Interpolator::Resolve(const KeyPath& key) { return LookUp(key, key); }
 
@@ -58,7 +60,7 @@ Json Interpolator::ResolveNode(const Json& node, const KeyPath& key) {
   if (node.is_primitive()) {
     const Json& value = Interpolates(node) ? ResolveText(node, key) : node;
     if (!IsUtf8(value)) throw ConfigError(name_key_(key), "its text is not UTF-8; save the file as UTF-8");
-    return value;
+    return hides_secrets_ ? HideSecretKeys(value, key) : value;
   }
   Json resolved(node.type());
   for (const auto& [name, child] : node.items()) {
@@ -76,7 +78,7 @@ Json Interpolator::ResolveNode(const Json& node, const KeyPath& key) {
 const Json& Interpolator::ResolveText(const Json& node, const KeyPath& key) {
   if (const auto found = finished_.find(&node); found != finished_.end()) return found->second;
   if (!unfinished_.insert(&node).second) {
-    throw ConfigError(name_key_(key), Show(node) + " leads back to this key, in a cycle");
+    throw ConfigError(name_key_(key), Show(node, key) + " leads back to this key, in a cycle");
   }
   const ExpressionScope scope{
       .key = key,
@@ -84,6 +86,7 @@ const Json& Interpolator::ResolveText(const Json& node, const KeyPath& key) {
       .look_up = [&](const KeyPath& target) { return LookUp(target, key); },
       .budget = budget_,
       .nesting = nesting_,
+      .hides_secrets = hides_secrets_,
   };
   Json value = Evaluate(node.get_ref<const std::string&>(), scope);
   unfinished_.erase(&node);

@@ -20,8 +20,10 @@ KeyPath FollowReferences(const Json& root, KeyPath key);
 // Works out the values of a tree that holds interpolations, each when it is first needed. Throws InputError.
 class Interpolator {
  public:
-  // `name_key` names a key in an error. `root` must stay unchanged while this lives.
-  Interpolator(const Json& root, std::function<std::string(const KeyPath&)> name_key, SizeBudget& budget);
+  // `name_key` names a key in an error. `root` must stay unchanged while this lives. With `hides_secrets`, secret
+  // keys and variables give kHidden, and so does their part of each value that is made from them.
+  Interpolator(const Json& root, std::function<std::string(const KeyPath&)> name_key, SizeBudget& budget,
+               bool hides_secrets);
 
   // `key` must exist.
   Json Resolve(const KeyPath& key);
@@ -36,6 +38,7 @@ class Interpolator {
   const Json& root_;
   std::function<std::string(const KeyPath&)> name_key_;
   SizeBudget& budget_;
+  bool hides_secrets_;
   size_t nesting_ = 0;
   std::set<const Json*> unfinished_;
   std::map<const Json*, Json> finished_;

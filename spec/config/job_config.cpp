@@ -9,6 +9,7 @@
 #include "spec/config/expression.h"
 #include "spec/config/key_check.h"
 #include "spec/config/recipe.h"
+#include "spec/config/redaction.h"
 #include "spec/config/sections.h"
 #include "spec/config/yaml.h"
 
@@ -37,16 +38,6 @@ BenchConfig ReadBench(const Setting& bench) {
   return config;
 }
 
-LoggerConfig ReadLogger(const Setting& logger) {
-  LoggerConfig config;
-  config.log_dir = logger["log_dir"].ReadOutputFolder("logs");
-  logger["num_val_samples_to_print"].Read(config.num_val_samples_to_print, {.least = 0});
-  logger["tensorboard_enabled"].Read(config.tensorboard_enabled);
-  logger["max_sample_log_mib"].Read(config.max_sample_log_mib,
-                                    {.least = 0, .most = 1e9, .words = " from 0 to a billion"});
-  return config;
-}
-
 ClusterConfig ReadCluster(const Setting& cluster) {
   ClusterConfig config;
   cluster["device"].ReadChoice(
@@ -55,7 +46,7 @@ ClusterConfig ReadCluster(const Setting& cluster) {
   cluster["gpus_per_node"].Read(config.gpus_per_node, kCount);
   cluster["memory_limit_gib"].Read(config.memory_limit_gib,
                                    Range{.least = kTiny, .most = 1e6, .words = " above 0 and at most a million"});
-  cluster["max_restarts"].Read(config.max_restarts, Range{.least = 0, .most = 1000, .words = " from 0 to 1000"});
+  cluster["max_restarts"].Read(config.max_restarts, WholeRange{.least = 0, .most = 1000});
   cluster["stall_timeout_seconds"].Read(config.stall_timeout_seconds,
                                         Range{.least = 1, .most = 1e6, .words = " from 1 to a million"});
   return config;
@@ -131,10 +122,13 @@ JobConfig ReadJobConfig(const config::Recipe& recipe) {
   config::ReadSections(root, job);
   job.keys_without_effect = config::KeysWithoutEffect(recipe, scope, root.KeysRead());
 
-  Json resolved = root.Completed();
+  const Json& real = root.Completed();
+  const Json shown = config::HideSecrets(config::HideLike(real, recipe.values(), recipe.shown()), {}, real);
+  Json resolved = shown;
   config::EscapeAll(resolved);
-  job.resolved_json = resolved.dump(2);
   job.resolved_yaml = config::ToYaml(resolved);
+  config::AttachSecrets(resolved, real, shown, root.KeysRead());
+  job.resolved_json = resolved.dump(2);
   return job;
 }
 

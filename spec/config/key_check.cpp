@@ -123,7 +123,8 @@ class KeyChecker {
     } else if (value.is_array() && key == known.key && TakesList(JoinKey(key))) {
       for (const auto& [index, item] : value.items()) Visit(item, Below(key, index), known, idle);
     } else if (!value.is_object()) {
-      throw InputError(absl::StrCat(recipe_.NameKey(key), " is ", Show(value), "; it is a section, with keys such as ",
+      throw InputError(absl::StrCat(recipe_.NameKey(key), " is ", recipe_.ShowValue(key),
+                                    "; it is a section, with keys such as ",
                                     JoinKey(Below(key, known.below.front().key.back()))));
     } else {
       for (const auto& [name, child] : value.items()) {
@@ -155,7 +156,7 @@ class KeyChecker {
     const Json typed = value.is_string() ? ArgumentScalar(value.get<std::string>()) : value;
     if (std::find(allowed.begin(), allowed.end(), typed) != allowed.end()) return;
 
-    refusals_.push_back(absl::StrCat(recipe_.NameKey(key), " is ", Show(value), "; ", rule.reason));
+    refusals_.push_back(absl::StrCat(recipe_.NameKey(key), " is ", recipe_.ShowValue(key), "; ", rule.reason));
     // An empty map would merge, and change nothing.
     const Json cure = allowed[0].is_object() ? Json() : allowed[0];
     cures_.push_back(absl::StrCat(JoinKey(key), "=", cure.is_string() ? cure.get<std::string>() : cure.dump()));

@@ -337,9 +337,12 @@ void AddRunning(Rules& rules) {
       .Only("null", "pretrained_checkpoint", kStartFromModel)
       .NoEffect("model_save_format is_async model_cache_dir model_repo_id load_replay_buffer");
   Section(rules, "logger")
-      .Obeyed("log_dir num_val_samples_to_print max_sample_log_mib tensorboard_enabled")
-      .NoEffect("wandb_enabled mlflow_enabled swanlab_enabled tensorboard wandb mlflow swanlab")
-      .NoEffect("monitor_gpus gpu_monitoring");
+      .Obeyed("log_dir num_val_samples_to_print max_sample_log_mib tensorboard_enabled wandb_enabled mlflow_enabled")
+      .NoEffect("swanlab_enabled tensorboard swanlab monitor_gpus gpu_monitoring");
+  Section(rules, "logger.wandb")
+      .Obeyed("project name entity id resume group job_type tags notes mode resume_from fork_from settings")
+      .NoEffect("log_nemo_gym_full_result_tables dir config force reinit save_code");
+  Section(rules, "logger.mlflow").Obeyed("tracking_uri experiment_name run_name run_id artifact_location");
   Section(rules, "cluster")
       .Obeyed("device memory_limit_gib max_restarts stall_timeout_seconds")
       .Only("1", "gpus_per_node num_nodes", kOneWorker)
@@ -392,7 +395,8 @@ bool TakesList(const std::string& section) {
 }
 
 bool TakesAnyKey(const std::string& section) {
-  static const std::vector<std::string> names{"megatron_cfg", "fp8_cfg", "fp4_cfg", "draft", "vllm_kwargs"};
+  static const std::vector<std::string> names{"megatron_cfg", "fp8_cfg", "fp4_cfg", "draft",
+                                              "vllm_kwargs",  "wandb",   "mlflow"};
   const std::string name = section.substr(section.rfind('.') + 1);
   return section == "teacher.generation" || std::ranges::count(names, name) > 0 ||
          std::ranges::any_of(GenerationBackends(),

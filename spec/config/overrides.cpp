@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "spec/config/cursor.h"
+#include "spec/config/redaction.h"
 #include "spec/config/scalars.h"
 
 namespace reins::config {
@@ -14,7 +15,8 @@ namespace {
 
 class OverrideParser {
  public:
-  explicit OverrideParser(const std::string& argument) : where_("override " + Show(argument)), cursor_(argument) {}
+  explicit OverrideParser(const std::string& argument)
+      : where_("override " + Show(CutAtSecret(argument))), cursor_(argument) {}
 
   Override Parse() {
     Override result;

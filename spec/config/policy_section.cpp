@@ -163,6 +163,8 @@ std::vector<KeyPath> IdleSections(const Setting& root, const JobConfig& job) {
                         "megatron_cfg.optimizer", "megatron_cfg.scheduler"});
   if (root["ppo.adv_estimator.name"].PeekText() == "raw_reward") add(root, {"value", "value_loss_fn"});
   if (!job.Trains()) add(root, {"checkpointing"});
+  if (!root["logger.wandb_enabled"].IsOn()) add(root, {"logger.wandb"});
+  if (!root["logger.mlflow_enabled"].IsOn()) add(root, {"logger.mlflow"});
   if (!job.Generates()) {
     add(root, {"policy.generation", "env"});
     return idle;

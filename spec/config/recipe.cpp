@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/secrets.h"
+#include "spec/config/redaction.h"
 #include "spec/config/yaml.h"
 
 namespace reins::config {
@@ -59,8 +61,11 @@ Recipe Recipe::Load(const fs::path& file, const std::vector<std::string>& overri
 Recipe Recipe::Parse(std::string_view text, const std::vector<std::string>& overrides) {
   const fs::path name = "config";
   Recipe recipe;
-  recipe.merged_ = recipe.Inherit(ParseYaml(std::string(text), name, recipe.budget_), name, {});
+  Json document = ParseYaml(std::string(text), name, recipe.budget_);
+  const Json secrets = DetachSecrets(document);
+  recipe.merged_ = recipe.Inherit(std::move(document), name, {});
   recipe.Finish(overrides);
+  RestoreSecrets(recipe.resolved_, secrets);
   return recipe;
 }
 
@@ -141,12 +146,16 @@ void Recipe::Apply(const Override& change) {
   const std::string key = JoinKey(change.key);
   budget_.Spend(change.value, change.key.size(), key);
   const Json* written = Find(merged_, change.key);
-  const auto current = [&] { return *written == "???" ? Json() : MakeInterpolator().Resolve(change.key); };
+  const auto current = [&](bool hides_secrets = false) {
+    return *written == "???" ? Json() : MakeInterpolator(budget_, hides_secrets).Resolve(change.key);
+  };
 
   if (change.action == Override::Action::kDelete) {
     if (written == nullptr) throw ConfigError(key, "~ cannot delete it, because the recipe does not set it");
     if (!change.value.is_null() && nlohmann::json(current()) != nlohmann::json(change.value)) {
-      throw ConfigError(key, absl::StrCat("~ cannot delete it: it is ", Show(current()), ", not ", Show(change.value)));
+      throw ConfigError(
+          key, absl::StrCat("~ cannot delete it: it is ", Show(current(/*hides_secrets=*/true), change.key), ", not ",
+                            Show(change.value, change.key)));
     }
     Json& parent = Reach(KeyPath(change.key.begin(), change.key.end() - 1));
     if (parent.is_array()) {
@@ -158,8 +167,8 @@ void Recipe::Apply(const Override& change) {
   }
   if (change.action == Override::Action::kAdd && change.value.is_primitive() && written != nullptr &&
       !current().is_null()) {
-    throw ConfigError(key,
-                      absl::StrCat("+ cannot add it, because it is already ", Show(*written), "; leave out the +"));
+    throw ConfigError(
+        key, absl::StrCat("+ cannot add it, because it is already ", Show(*written, change.key), "; leave out the +"));
   }
   Merge(merged_, change.key, Reach(change.key), change.value);
   layers_.push_back({.key = change.key, .value = change.value});
@@ -167,13 +176,17 @@ void Recipe::Apply(const Override& change) {
 
 void Recipe::Finish(const std::vector<std::string>& overrides) {
   for (const std::string& argument : overrides) Apply(ParseOverride(argument));
-  Interpolator interpolator = MakeInterpolator();
+  // First, so that an error in an interpolation shows no secret.
+  SizeBudget second_budget = budget_;
+  Json hidden = MakeInterpolator(second_budget, /*hides_secrets=*/true).Resolve({});
+  Interpolator interpolator = MakeInterpolator(budget_, /*hides_secrets=*/false);
   resolved_ = interpolator.Resolve({});
+  shown_ = HideSecrets(std::move(hidden), {}, resolved_);
   references_ = interpolator.references();
 }
 
-Interpolator Recipe::MakeInterpolator() {
-  return {merged_, [this](const KeyPath& key) { return NameKey(key); }, budget_};
+Interpolator Recipe::MakeInterpolator(SizeBudget& budget, bool hides_secrets) const {
+  return {merged_, [this](const KeyPath& key) { return NameKey(key); }, budget, hides_secrets};
 }
 
 fs::path Recipe::FileWriting(const KeyPath& key) const {
@@ -188,6 +201,11 @@ fs::path Recipe::FileWriting(const KeyPath& key) const {
 }
 
 fs::path Recipe::FileOf(const KeyPath& key) const { return FileWriting(FollowReferences(merged_, key)); }
+
+std::string Recipe::ShowValue(const KeyPath& key) const {
+  const Json* value = Find(shown_, key);
+  return value == nullptr ? std::string(kHidden) : Show(*value, key);
+}
 
 std::string Recipe::NameKey(const KeyPath& key) const {
   const fs::path file = FileWriting(key);

@@ -21,10 +21,14 @@ class Recipe {
   static Recipe Parse(std::string_view text, const std::vector<std::string>& overrides);
 
   const Json& values() const { return resolved_; }
+  const Json& shown() const { return shown_; }  // The same with its secrets hidden.
   const References& references() const { return references_; }
 
   // The file that wrote a key's value; empty for one from the command line, and for one that is absent.
   std::filesystem::path FileOf(const KeyPath& key) const;
+
+  // The value of a key that is set, as an error shows it.
+  std::string ShowValue(const KeyPath& key) const;
 
   // Names a key in an error: "policy.precision (in base.yaml)".
   std::string NameKey(const KeyPath& key) const;
@@ -46,7 +50,7 @@ class Recipe {
   void Apply(const Override& change);
   Json& Reach(const KeyPath& key);
   void Finish(const std::vector<std::string>& overrides);
-  Interpolator MakeInterpolator();
+  Interpolator MakeInterpolator(SizeBudget& budget, bool hides_secrets) const;
   std::filesystem::path FileWriting(const KeyPath& key) const;
 
   SizeBudget budget_;
@@ -54,6 +58,7 @@ class Recipe {
   std::vector<Layer> layers_;  // In the order merged.
   Json merged_;
   Json resolved_;
+  Json shown_;
   References references_;
 };
 

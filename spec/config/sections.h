@@ -16,7 +16,7 @@ Algorithm ChooseAlgorithm(const Setting& root);
 void RequireAlgorithm(const Setting& root, Algorithm chosen);
 JobConfig DefaultJob(Algorithm algorithm);
 
-// Sections that belong to a model, or to a training or generation backend, that the job does not use.
+// Sections that belong to a model, a training or generation backend, or a tracker that the job does not use.
 std::vector<KeyPath> IdleSections(const Setting& root, const JobConfig& job);
 
 // A complaint for each data set that NeMo RL knows by name and Reins could not use even if it had the files.
@@ -43,6 +43,9 @@ void ReadEvaluation(const Setting& root, JobConfig& job);
 
 // checkpointing_section.cpp
 void ReadCheckpointing(const Setting& checkpointing, JobConfig& job);
+
+// logger_section.cpp
+LoggerConfig ReadLogger(const Setting& logger);
 
 // Parts of the above.
 bool UsesMegatron(const Setting& model);

@@ -161,6 +161,8 @@ std::string Setting::ReadJsonObject(const std::string& absent) const {
   return taken.is_null() ? "{}" : taken.dump();
 }
 
+Json Setting::ReadAny() const { return IsSet() ? Take(nullptr) : Json(); }
+
 std::optional<std::string> Setting::PeekText() const {
   return IsSet() && Written()->is_string() ? std::optional(Written()->get<std::string>()) : std::nullopt;
 }
@@ -191,7 +193,8 @@ fs::path Setting::ReadOutputFolder(std::string absent) const {
 }
 
 std::string Setting::Complaint(const std::string& advice) const {
-  return absl::StrCat(record_->recipe.NameKey(key_), " is ", IsSet() ? Show(*Written()) : "not set", "; ", advice);
+  return absl::StrCat(record_->recipe.NameKey(key_), " is ", IsSet() ? record_->recipe.ShowValue(key_) : "not set",
+                      "; ", advice);
 }
 
 void Setting::Reject(const std::string& advice) const { throw InputError(Complaint(advice)); }

@@ -105,6 +105,9 @@ class Setting {
   // A map with any keys, as JSON text. Null gives an empty one.
   std::string ReadJsonObject(const std::string& absent = "{}") const;
 
+  // Whatever is written, for another program to judge; null if the key is absent. Records no default.
+  Json ReadAny() const;
+
   // The text of a key that is set to text, without counting as a read.
   std::optional<std::string> PeekText() const;
 

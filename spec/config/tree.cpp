@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "spec/config/redaction.h"
 
 namespace reins::config {
 namespace {
@@ -52,9 +53,10 @@ const Json* Find(const Json& root, const KeyPath& path) {
   return node;
 }
 
-std::string Show(const Json& value) {
+std::string Show(const Json& value, const KeyPath& key) {
   constexpr size_t kLongest = 100;
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  const std::string text =
+      HideSecrets(value, key, value).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
   return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
 }
 

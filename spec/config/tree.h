@@ -23,8 +23,8 @@ const Json* Child(const Json& node, const std::string& name);
 Json* Child(Json& node, const std::string& name);
 const Json* Find(const Json& root, const KeyPath& path);
 
-// A value as an error message shows it, cut short if it is long.
-std::string Show(const Json& value);
+// A value as an error message shows it: with no secret, and cut short if it is long. `key` is where it stands.
+std::string Show(const Json& value, const KeyPath& key = {});
 
 inline constexpr size_t kMostDepth = 64;
 

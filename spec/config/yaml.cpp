@@ -15,6 +15,8 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/secrets.h"
+#include "spec/config/redaction.h"
 #include "spec/config/scalars.h"
 
 namespace reins::config {
@@ -32,8 +34,15 @@ std::string ShowLines(const std::string& text, const YAML::Mark& mark) {
   std::istringstream lines(text);
   std::string shown;
   std::string line;
+  bool secret_follows = false;  // A key's value may be on the next line.
   for (int number = 0; number <= mark.line && std::getline(lines, line); ++number) {
-    if (number >= mark.line - 1) absl::StrAppend(&shown, shown.empty() ? "" : " and ", Show(line));
+    if (number < mark.line - 2) continue;
+    const std::string cut = CutAtSecret(line);
+    if (number >= mark.line - 1) {
+      absl::StrAppend(&shown, shown.empty() ? "" : " and ", Show(secret_follows ? Json(kHidden) : Json(cut)));
+    }
+    secret_follows =
+        cut != line && line.find_first_not_of(" \t\r>|-", cut.size() - kHidden.size()) == std::string::npos;
   }
   return shown;
 }
