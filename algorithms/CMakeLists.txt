@@ -1,5 +1,9 @@
 add_subdirectory(checks)
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS logs/tracker.py)
+file(READ logs/tracker.py TRACKER_SCRIPT)
+configure_file(logs/tracker_script.cpp.in tracker_script.cpp @ONLY)
+
 reins_library(algorithms
   SOURCES
     algorithm.cpp
@@ -24,6 +28,8 @@ reins_library(algorithms
     logs/sample_log.cpp
     logs/step_summary.cpp
     logs/tensorboard.cpp
+    logs/tracker.cpp
+    ${CMAKE_CURRENT_BINARY_DIR}/tracker_script.cpp
     rollouts/advantages.cpp
     rollouts/batch_columns.cpp
     rollouts/eval_scores.cpp

@@ -56,6 +56,8 @@ Loop::Loop(const PreparedJob& job, const Launch& launch)
     algorithm_ = FindAlgorithm(config_.algorithm).make(job, groups_);
   }
   result_.log_folder = log_.emplace(config_).path();
+  log_->StartTrackers(
+      config_, {.job = launch.attempt.job, .restarted = launch.attempt.number > 1, .resumed = resumed_.has_value()});
 }
 
 JobResult Loop::Run() {

@@ -13,6 +13,7 @@
 #include "algorithms/logs/sample_log.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/secrets.h"
 
 namespace reins {
 namespace {
@@ -28,7 +29,7 @@ Json Status(const char* status) { return {{"status", status}, {"version", REINS_
 void WriteFailure(const fs::path& folder, int64_t steps, const std::string& error) {
   Json status = Status("failed");
   status["steps"] = steps;
-  status["error"] = error;
+  status["error"] = SecretMask(OwnVariables()).Apply(error);
   WriteJson(folder / kStatusFile, status);
 }
 

@@ -11,6 +11,7 @@
 
 #include "algorithms/job.h"
 #include "algorithms/logs/tensorboard.h"
+#include "algorithms/logs/tracker.h"
 #include "spec/config/job_config.h"
 #include "spec/training.h"
 
@@ -25,6 +26,10 @@ class LogFolder {
   explicit LogFolder(const JobConfig& config);
 
   const std::filesystem::path& path() const { return path_; }
+
+  // Has W&B and MLflow follow this folder, if the config enables them. The destructor then waits for them; see
+  // Trackers.
+  void StartTrackers(const JobConfig& config, const Lineage& lineage) { trackers_.emplace(config, path_, lineage); }
 
   void SetEnded(int64_t steps, Outcome outcome) const;
   void SetFailed(int64_t steps, const std::string& error) const;
@@ -44,6 +49,7 @@ class LogFolder {
   Metrics last_line_;
   std::streampos last_line_start_ = 0;
   std::optional<TensorBoardLog> tensorboard_;
+  std::optional<Trackers> trackers_;
   std::map<std::string, std::future<void>> writing_;
 };
 
