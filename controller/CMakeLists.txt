@@ -1,2 +1,3 @@
 reins_library(job_words SOURCES job_words.cpp USES reins_proto)
 
+add_subdirectory(monitor)

@@ -18,10 +18,8 @@ namespace fs = std::filesystem;
 // Not Json, which scans for each key: a series may have a million.
 using Document = nlohmann::json;
 
-constexpr const char* kMetricsFile = "metrics.jsonl";
-
 // Python writes NaN, Infinity and -Infinity, which JSON lacks. As strings, they parse.
-Document Parse(absl::string_view text) {
+std::string QuoteWords(absl::string_view text) {
   std::string quoted;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -37,32 +35,90 @@ Document Parse(absl::string_view text) {
     if (text[i] == '"') in_string = !in_string;
     if (text[i] == '\\' && i + 1 < text.size()) quoted += text[++i];
   }
-  return Document::parse(quoted, nullptr, /*allow_exceptions=*/false);
+  return quoted;
+}
+
+std::optional<double> NumberInText(const std::string& text) {
+  double number = 0;
+  return absl::SimpleAtod(text, &number) ? std::optional(number) : std::nullopt;
 }
 
 // Reins logs null for a value that is not finite.
-double NumberOf(const Document& value, const std::string& place, const std::string& name) {
+std::optional<double> NumberOf(const Document& value) {
   if (value.is_number()) return value.get<double>();
-  double number = NAN;
-  if (value.is_null() || (value.is_string() && absl::SimpleAtod(value.get<std::string>(), &number))) return number;
-  throw InputError(absl::StrCat(place, ": ", name, " has a value that is not a number"));
+  if (value.is_null()) return NAN;
+  return value.is_string() ? NumberInText(value.get<std::string>()) : std::nullopt;
 }
 
-bool IsStepLine(const Document& line) { return line.contains("step") && line["step"].is_number_integer(); }
+double Require(std::optional<double> number, const std::string& place, const std::string& name) {
+  if (!number) throw InputError(absl::StrCat(place, ": ", name, " has a value that is not a number"));
+  return *number;
+}
+
+// Takes a line's values as the parser finds them. A long run has too many lines to build a document of each.
+class LineParser final : public Document::json_sax_t {
+ public:
+  static StepLine Parse(std::string_view text) {
+    LineParser parser;
+    if (!Document::sax_parse(text, &parser)) return {};
+    parser.line_.is_json = true;
+    return std::move(parser.line_);
+  }
+
+  bool null() override { return Value(NAN); }
+  bool boolean(bool) override { return Value(std::nullopt); }
+  bool number_integer(int64_t value) override { return Whole(value); }
+  bool number_unsigned(uint64_t value) override { return Whole(value); }
+  bool number_float(double value, const std::string&) override { return Value(value); }
+  bool string(std::string& value) override { return Value(NumberInText(value)); }
+  bool binary(binary_t&) override { return false; }
+  bool start_object(size_t) override { return Enter(); }
+  bool start_array(size_t) override { return Enter(); }
+  bool end_object() override { return Leave(); }
+  bool end_array() override { return Leave(); }
+  bool key(std::string& name) override {
+    if (depth_ == 1) name_ = name;
+    return true;
+  }
+  bool parse_error(size_t, const std::string&, const Document::exception&) override { return false; }
+
+ private:
+  bool Value(std::optional<double> value) {
+    if (depth_ == 1) line_.values.emplace_back(std::move(name_), value);
+    name_.clear();
+    return true;
+  }
+  bool Whole(auto value) {
+    if (name_ != "step") return Value(static_cast<double>(value));
+    line_.step = static_cast<int64_t>(value);
+    return true;
+  }
+  bool Enter() {
+    Value(std::nullopt);
+    ++depth_;
+    return true;
+  }
+  bool Leave() {
+    --depth_;
+    return true;
+  }
+
+  StepLine line_;
+  std::string name_;
+  int depth_ = 0;
+};
 
 void AddLines(const std::string& text, const fs::path& file, History& history) {
   int64_t number = 0;
   for (const absl::string_view source : absl::StrSplit(text, '\n')) {
     const std::string place = absl::StrCat(file.string(), ":", ++number);
     if (absl::StripAsciiWhitespace(source).empty()) continue;
-    const Document line = Parse(source);
-    if (line.is_discarded() && source.data() + source.size() == text.data() + text.size()) break;
-    if (!IsStepLine(line)) throw InputError(place + " is not a JSON object with a whole `step`");
-    const auto step = line["step"].get<int64_t>();
-    for (const auto& [name, value] : line.get_ref<const Document::object_t&>()) {
-      if (name == "step") continue;
+    const StepLine line = ParseStepLine({source.data(), source.size()});
+    if (!line.is_json && source.data() + source.size() == text.data() + text.size()) break;
+    if (!line.step) throw InputError(place + " is not a JSON object with a whole `step`");
+    for (const auto& [name, value] : line.values) {
       Series& series = history[name];
-      series.insert_or_assign(series.end(), step, NumberOf(value, place, name));
+      series.insert_or_assign(series.end(), *line.step, Require(value, place, name));
     }
   }
 }
@@ -72,7 +128,7 @@ History ReadMerged(const std::string& text, const std::string& file) {
     return InputError(absl::StrCat(file, problem, R"(; give a log folder, a metrics.jsonl, or JSON such as )",
                                    R"({"train/loss": {"1": 0.52, "2": 0.47}})"));
   };
-  const Document document = Parse(text);
+  const Document document = Document::parse(QuoteWords(text), nullptr, /*allow_exceptions=*/false);
   if (!document.is_object()) throw refuse(" is not a JSON object");
   History history;
   for (const auto& [name, values] : document.get_ref<const Document::object_t&>()) {
@@ -81,43 +137,52 @@ History ReadMerged(const std::string& text, const std::string& file) {
     for (const auto& [key, value] : values.get_ref<const Document::object_t&>()) {
       int64_t step = 0;
       if (!absl::SimpleAtoi(key, &step)) throw refuse(absl::StrCat(": ", name, " has the step \"", key, "\""));
-      series[step] = NumberOf(value, file, name);
+      series[step] = Require(NumberOf(value), file, name);
     }
   }
   return history;
 }
 
-// Oldest first.
-std::map<int64_t, fs::path> MetricsFilesIn(const fs::path& folder) {
-  if (fs::exists(folder / kMetricsFile)) return {{0, folder / kMetricsFile}};
+}  // namespace
+
+StepLine ParseStepLine(std::string_view text) {
+  StepLine line = LineParser::Parse(text);
+  return line.is_json ? std::move(line) : LineParser::Parse(QuoteWords({text.data(), text.size()}));
+}
+
+std::vector<fs::path> LaunchesIn(const fs::path& folder) {
+  if (fs::exists(folder / kMetricsFile)) return {folder};
   constexpr std::string_view kPrefix = "exp_";
-  std::map<int64_t, fs::path> files;
+  std::map<int64_t, fs::path> numbered;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     int64_t number = 0;
     if (name.starts_with(kPrefix) && absl::SimpleAtoi(name.substr(kPrefix.size()), &number) &&
         fs::exists(entry.path() / kMetricsFile)) {
-      files[number] = entry.path() / kMetricsFile;
+      numbered[number] = entry.path();
     }
   }
-  if (files.empty()) {
+  if (numbered.empty()) {
     throw InputError(absl::StrCat(folder.string(), " has no ", kMetricsFile,
                                   ", nor any exp_NNN with one; name a job's ", "logger.log_dir"));
   }
-  return files;
+  std::vector<fs::path> launches;
+  launches.reserve(numbered.size());
+  for (const auto& [number, launch] : numbered) launches.push_back(launch);
+  return launches;
 }
-
-}  // namespace
 
 History ReadHistory(const fs::path& path) {
   History history;
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
-    for (const auto& [number, file] : MetricsFilesIn(path)) AddLines(ReadText(file), file, history);
+    for (const fs::path& launch : LaunchesIn(path)) {
+      AddLines(ReadText(launch / kMetricsFile), launch / kMetricsFile, history);
+    }
     return history;
   }
   const std::string text = ReadText(path);
   const absl::string_view start = absl::StripLeadingAsciiWhitespace(text);
-  if (path.extension() != ".jsonl" && !IsStepLine(Parse(start.substr(0, start.find('\n'))))) {
+  if (path.extension() != ".jsonl" && !ParseStepLine(std::string(start.substr(0, start.find('\n')))).step) {
     return ReadMerged(text, path);
   }
   AddLines(text, path, history);
