@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, on Debian 12 or Ubuntu 24.04: system packages through apt, and Python packages into
-# ${REINS_DEPS:-~/.cache/reins}/venv. Reins runs no Python: that is where it finds libtorch, and its tests their oracles.
+# ${REINS_DEPS:-~/.cache/reins}/venv. Reins needs no Python: that is where it finds libtorch, and its tests their
+# oracles. The W&B and MLflow clients that the tests use go into trackers/, beside it.
 set -euo pipefail
 
 usage() {
@@ -54,7 +55,8 @@ install_packages() {
 }
 
 install_requirements() {
-  local venv=${REINS_DEPS:-$HOME/.cache/reins}/venv
+  local venv=${REINS_DEPS:-$HOME/.cache/reins}/$1
+  shift
   [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"
   local install=("$venv/bin/python" -m pip install --disable-pip-version-check "$@")
   # Without an index, pip succeeds only if everything is there already.
@@ -62,4 +64,5 @@ install_requirements() {
 }
 
 ((${#packages[@]} == 0)) || install_packages "${packages[@]}"
-((${#requirements[@]} == 0)) || install_requirements "${requirements[@]}"
+((${#requirements[@]} == 0)) || install_requirements venv "${requirements[@]}"
+[[ " $* " != *" test "* ]] || install_requirements trackers --requirement "$(dirname "$0")/requirements-trackers.txt"
