@@ -21,8 +21,9 @@ import signal
 import socket
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +32,7 @@ RETRY_SECONDS = 10.0
 ORPHAN_SECONDS = 5.0  # To mark the run as failed, once `reins` has been killed.
 ROWS_PER_CALL = 16
 PR_SET_CHILD_SUBREAPER = 36
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 Row = tuple[int, dict[str, float]]
 Result = TypeVar("Result")
@@ -71,9 +73,9 @@ class Link:
 class MetricsTail:
     """Reads metrics.jsonl as it grows. Its last line may be written again with more in it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, start: int) -> None:
         self.path = path
-        self.last_line_start = 0
+        self.last_line_start = start
         self.last_line: dict[str, Any] = {}
 
     def read(self) -> list[Row]:
@@ -100,6 +102,7 @@ class Wandb:
         # These would describe this script and not the job.
         for name in ("WANDB__DISABLE_STATS", "WANDB__DISABLE_META", "WANDB__DISABLE_MACHINE_INFO"):
             os.environ.setdefault(name, "true")
+        os.environ.setdefault("WANDB_INIT_TIMEOUT", "86400")  # Nothing waits for it.
         os.environ["WANDB_CONSOLE"] = "off"
         import wandb
 
@@ -220,17 +223,17 @@ class Mlflow:
         self.client.set_terminated(self.run_id, {"finished": "FINISHED", "failed": "FAILED"}.get(status, "KILLED"))
 
 
-def send(setup: Setup, keeper: Link) -> None:
-    """The sender. Each line that it says tells the keeper that it is not stuck."""
+def send(setup: Setup, keeper: Link, start: int) -> None:
+    """The sender, from byte `start` of metrics.jsonl on. Each line that it says shows that it is not stuck."""
     try:
         service = Wandb(setup, keeper) if setup.service == "wandb" else Mlflow(setup, keeper)
-        tail = MetricsTail(Path(setup.folder, "metrics.jsonl"))
+        tail = MetricsTail(Path(setup.folder, "metrics.jsonl"), start)
         while True:
             over = keeper.launch_is_over()  # Asked first, so that the read which follows misses nothing.
             rows = tail.read()
             if rows:
                 service.log(rows)
-            keeper.say("alive")
+            keeper.say("reached", str(tail.last_line_start))
             if over and not rows:
                 break
             if len(rows) < ROWS_PER_CALL:
@@ -244,38 +247,6 @@ def send(setup: Setup, keeper: Link) -> None:
         else:
             keeper.say("notice", f"is off, after this error: {str(error) or type(error).__name__}")
     keeper.say("done")
-
-
-def keep(setup: Setup, reins: Link, sender: socket.socket) -> None:
-    """Passes on what the sender says, until it is done, dead or out of time."""
-    heard = time.monotonic()
-    end = math.inf
-    unread = b""
-    while True:
-        if end == math.inf and reins.launch_is_over():
-            sender.shutdown(socket.SHUT_WR)
-            killed = setup.status() == "running"
-            end = time.monotonic() + (min(setup.patience, ORPHAN_SECONDS) if killed else setup.patience)
-        stuck = time.monotonic() > heard + setup.patience
-        if end < math.inf and (stuck or time.monotonic() > end):
-            reins.say("notice", f"did not finish in {setup.patience:g} s, so it may lack some steps")
-            return
-        if stuck:
-            reins.say("notice", f"has not answered for {setup.patience:g} s, and gets its steps if it does")
-        watched = [sender] if end < math.inf else [sender, reins.connection]
-        if sender not in select.select(watched, [], [], POLL_SECONDS / 4 if end < math.inf else POLL_SECONDS)[0]:
-            continue
-        received = sender.recv(1 << 16)
-        if not received:
-            reins.say("notice", "is off, because its client died")
-            return
-        heard = time.monotonic()
-        *lines, unread = (unread + received).split(b"\n")
-        for kind, text in map(json.loads, lines):
-            if kind == "done":
-                return
-            if kind != "alive":
-                reins.say(kind, text)
 
 
 def children() -> list[int]:
@@ -295,27 +266,92 @@ def end_descendants() -> None:
             os.waitpid(pid, 0)
 
 
+class Keeper:
+    """Starts the sender and passes on what it says, until it is done, dead or out of time."""
+
+    def __init__(self, setup: Setup, reins: Link, scratch: str) -> None:
+        self.setup = setup
+        self.reins = reins
+        self.scratch = scratch
+        self.end = math.inf
+        self.reached = deque([0], maxlen=60)  # Of metrics.jsonl, in the sender's last polls.
+        self.start_sender()
+
+    def start_sender(self) -> None:
+        self.sender, theirs = socket.socketpair()
+        if os.fork() == 0:
+            try:
+                self.reins.connection.close()
+                self.sender.close()
+                os.environ["TMPDIR"] = tempfile.tempdir = self.scratch
+                send(self.setup, Link(theirs), self.reached[0])
+            finally:
+                os._exit(0)
+        theirs.close()
+        self.heard = time.monotonic()
+        self.unread = b""
+
+    def replace_sender(self) -> None:
+        """W&B's own process ends on a scheduler's SIGTERM, blocked or not, and may take the latest steps with it."""
+        time.sleep(POLL_SECONDS)  # For the signal to reach every process.
+        end_descendants()
+        self.sender.close()
+        self.setup = replace(self.setup, continues=True)
+        self.start_sender()
+
+    def in_time(self) -> bool:
+        now = time.monotonic()
+        patience = self.setup.patience
+        stuck = now > self.heard + patience
+        if not self.reins.launch_is_over():
+            if stuck:
+                self.reins.say("notice", f"has not answered for {patience:g} s, and gets its steps if it does")
+            return True
+        if self.end == math.inf:
+            self.end = now + (min(patience, ORPHAN_SECONDS) if self.setup.status() == "running" else patience)
+        with contextlib.suppress(OSError):  # It may have ended.
+            self.sender.shutdown(socket.SHUT_WR)
+        if stuck or now > self.end:
+            self.reins.say("notice", f"did not finish in {patience:g} s, so it may lack some steps")
+            return False
+        return True
+
+    def listen(self) -> bool:
+        """Whether the sender has more to say."""
+        received = self.sender.recv(1 << 16)
+        if not received:
+            self.reins.say("notice", "is off, because its client died")
+            return False
+        self.heard = time.monotonic()
+        *lines, self.unread = (self.unread + received).split(b"\n")
+        for kind, text in map(json.loads, lines):
+            if kind == "done":
+                return False
+            if kind == "reached":
+                self.reached.append(int(text))
+            else:
+                self.reins.say(kind, text)
+        return True
+
+    def run(self) -> None:
+        while self.in_time():
+            watched = [self.sender] if self.end < math.inf else [self.sender, self.reins.connection]
+            ready = select.select(watched, [], [], POLL_SECONDS / 2)[0]
+            if self.setup.service == "wandb" and signal.sigtimedwait(STOP_SIGNALS, 0):
+                self.replace_sender()
+            elif self.sender in ready and not self.listen():
+                return
+
+
 def main() -> None:
-    # These ask the job to stop, and its last step is still to come.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # They ask the job to stop, and its last step is to come.
     setup = Setup(**json.loads(input()))
     reins = Link(socket.socket(fileno=os.dup(0)))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that a prompt gets no answer at once.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    ours, theirs = socket.socketpair()
     with tempfile.TemporaryDirectory() as scratch:
-        if os.fork() == 0:
-            try:
-                reins.connection.close()
-                ours.close()
-                os.environ["TMPDIR"] = tempfile.tempdir = scratch
-                send(setup, Link(theirs))
-            finally:
-                os._exit(0)
-        theirs.close()
         try:
-            keep(setup, reins, ours)
+            Keeper(setup, reins, scratch).run()
         finally:
             end_descendants()
     reins.say("done")

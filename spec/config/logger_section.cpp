@@ -11,13 +11,12 @@ constexpr size_t kMostBlockKib = 64;
 
 using Names = std::initializer_list<const char*>;
 
-void CopyTexts(const Setting& block, Names names, Json& options) {
+// Empty text counts as none, which suits ${oc.env:NAME,}.
+bool IsGiven(const Setting& setting) { return setting.HasValue() && setting.ReadAny() != ""; }
+
+void CopyLabels(const Setting& block, Names names, Json& options) {
   for (const char* name : names) {
-    // NeMo RL takes empty text for none, which suits ${oc.env:NAME,}.
-    if (!block[name].HasValue() || block[name].ReadAny() == "") continue;
-    std::string text;
-    block[name].Read(text);
-    options[name] = text;
+    if (IsGiven(block[name])) options[name] = block[name].ReadLabel();
   }
 }
 
@@ -30,14 +29,10 @@ std::string Finish(const Setting& block, const Json& options) {
 // Arguments of wandb.init, which has the last word on their values.
 std::string ReadWandb(const Setting& block) {
   Json options = Json::object();
-  CopyTexts(block,
-            {"project", "name", "entity", "id", "group", "job_type", "notes", "mode", "resume_from", "fork_from"},
-            options);
-  for (const Setting& tag : block["tags"].Items()) {
-    std::string text;
-    tag.Read(text);
-    options["tags"].push_back(text);
-  }
+  CopyLabels(block,
+             {"project", "name", "entity", "id", "group", "job_type", "notes", "mode", "resume_from", "fork_from"},
+             options);
+  for (const Setting& tag : block["tags"].Items()) options["tags"].push_back(tag.ReadLabel());
   if (block["resume"].HasValue()) options["resume"] = block["resume"].ReadAny();
   if (block["settings"].HasValue()) options["settings"] = Json::parse(block["settings"].ReadJsonObject());
   return Finish(block, options);
@@ -45,7 +40,12 @@ std::string ReadWandb(const Setting& block) {
 
 std::string ReadMlflow(const Setting& block) {
   Json options = Json::object();
-  CopyTexts(block, {"tracking_uri", "experiment_name", "run_name", "run_id", "artifact_location"}, options);
+  CopyLabels(block, {"experiment_name", "run_name", "run_id", "artifact_location"}, options);
+  if (const Setting uri = block["tracking_uri"]; IsGiven(uri)) {
+    std::string text;
+    uri.Read(text);
+    options["tracking_uri"] = text;
+  }
   return Finish(block, options);
 }
 

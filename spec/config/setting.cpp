@@ -161,6 +161,13 @@ std::string Setting::ReadJsonObject(const std::string& absent) const {
   return taken.is_null() ? "{}" : taken.dump();
 }
 
+std::string Setting::ReadLabel() const {
+  std::string text;
+  Read(text);
+  const Json* shown = Find(record_->recipe.shown(), key_);
+  return shown != nullptr && shown->is_string() ? shown->get<std::string>() : text;
+}
+
 Json Setting::ReadAny() const { return IsSet() ? Take(nullptr) : Json(); }
 
 std::optional<std::string> Setting::PeekText() const {

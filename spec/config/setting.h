@@ -105,6 +105,9 @@ class Setting {
   // A map with any keys, as JSON text. Null gives an empty one.
   std::string ReadJsonObject(const std::string& absent = "{}") const;
 
+  // Text that will be published, and so has its secrets hidden.
+  std::string ReadLabel() const;
+
   // Whatever is written, for another program to judge; null if the key is absent. Records no default.
   Json ReadAny() const;
 

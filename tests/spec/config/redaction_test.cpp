@@ -120,7 +120,7 @@ TEST_F(Redaction, ErrorsShowNoSecret) {
            "grpo.max_num_steps={HF_TOKEN:s3cr3t}",
            "cluster=${logger.wandb.api_key}",
            "cluster.num_nodes=${logger.wandb.name}",
-           "data.train.dataset_name=https://me:s3cr3t@host/rows.jsonl",
+           "cluster.device=https://me:s3cr3t@host",
            "+logger.wandb.api_key=x",
            "~logger.wandb.api_key=s3cr3t2",
            "~logger.wandb.name=x",
