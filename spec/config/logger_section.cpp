@@ -12,7 +12,10 @@ constexpr size_t kMostBlockKib = 64;
 using Names = std::initializer_list<const char*>;
 
 // Empty text counts as none, which suits ${oc.env:NAME,}.
-bool IsGiven(const Setting& setting) { return setting.HasValue() && setting.ReadAny() != ""; }
+bool IsGiven(const Setting& setting) {
+  const Json value = setting.ReadAny();
+  return !value.is_null() && value != Json("");
+}
 
 void CopyLabels(const Setting& block, Names names, Json& options) {
   for (const char* name : names) {
