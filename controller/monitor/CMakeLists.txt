@@ -9,6 +9,7 @@ add_custom_command(OUTPUT assets.cpp
 reins_library(monitor
   SOURCES
     ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp
+    comparison.cpp
     curves.cpp
     exposition.cpp
     http_server.cpp
