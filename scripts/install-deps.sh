@@ -23,7 +23,12 @@ for part; do
       pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
       ;;
     torch) requirements+=(torch==2.11.0) ;;
-    test) requirements+=(--requirement "$(dirname "$0")/requirements-test.txt") ;;
+    test)
+      requirements+=(--requirement "$(dirname "$0")/requirements-test.txt")
+      packages+=(prometheus)
+      # Ubuntu has Chromium only as a snap. The page's tests also take Google Chrome, and skip without either.
+      grep -qsx ID=ubuntu /etc/os-release || packages+=(chromium)
+      ;;
     lint) packages+=(clang-format-19 clang-tidy-19 git) ;;
     *) usage ;;
   esac
@@ -52,6 +57,10 @@ install_packages() {
   echo "Installing ${missing[*]}"
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+  # Tests start servers of their own, so one that was installed for them is not left listening.
+  if [[ " ${missing[*]} " == *" prometheus "* && -d /run/systemd/system ]]; then
+    "${as_root[@]}" systemctl disable --now prometheus
+  fi
 }
 
 install_requirements() {
