@@ -1,7 +1,7 @@
 "use strict";
 // Draws lines or stacked bars as SVG, with a read-out that follows the pointer.
 
-const CHART_MARGIN = { top: 8, right: 12, bottom: 22, left: 50 };
+const CHART_MARGIN = { top: 8, right: 12, bottom: 22, left: 44 };
 
 function roundInterval(rough) {
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -74,20 +74,23 @@ class Chart {
     const { clientWidth: width, clientHeight: height } = this.node;
     if (!width || !this.series) return;
     if (!this.series.length) return this.picture.replaceChildren();
-    const { top, right, bottom, left } = CHART_MARGIN;
 
     let [first, last] = extent(this.series.map(({ x }) => x));
     const pad = this.barWidth / 2 || (first === last ? 1 : 0);
     [first, last] = [first - pad, last + pad];
     const [low, high, interval] = this.#valueRange();
+    // Enough digits to tell neighbouring ticks apart.
+    const digits = Math.max(3, Math.ceil(Math.log10(Math.max(-low, high) / interval)) + 1);
+    const ticks = ticksBetween(low, high, interval).map((value) => [value, this.format(value, digits)]);
+
+    const { top, right, bottom } = CHART_MARGIN;
+    const left = Math.max(CHART_MARGIN.left, ...ticks.map(([, text]) => 16 + 6.5 * text.length));
     this.toX = (x) => left + ((x - first) / (last - first)) * (width - left - right);
     this.toY = (y) => height - bottom - ((y - low) / (high - low)) * (height - top - bottom);
 
-    // Enough digits to tell neighbouring ticks apart.
-    const digits = Math.max(3, Math.ceil(Math.log10(Math.max(-low, high) / interval)) + 1);
-    const rows = ticksBetween(low, high, interval).map((value) => [
-      svg("line", { class: "grid", x1: left, x2: width - right, y1: this.toY(value), y2: this.toY(value) }),
-      svg("text", { x: left - 8, y: this.toY(value) + 4, "text-anchor": "end" }, this.format(value, digits)),
+    const rows = ticks.map(([value, text]) => [
+      svg("line", { x1: left, x2: width - right, y1: this.toY(value), y2: this.toY(value) }),
+      svg("text", { x: left - 8, y: this.toY(value) + 4, "text-anchor": "end" }, text),
     ]);
     const columns = ticksBetween(first, last, this.axis.interval(((last - first) * 56) / (width - left))).map((x) =>
       svg("text", { x: this.toX(x), y: height - 4, "text-anchor": "middle" }, this.axis.tick(x)),
@@ -102,8 +105,9 @@ class Chart {
     let [low, high] = extent(
       this.barWidth ? [[0], totals()] : this.series.flatMap(({ y, low = [], high = [] }) => [y, low, high]),
     );
-    if (high - low <= 1e-9 * Math.abs(high)) {
-      const room = Math.abs(high) / 10 || 1;
+    // Rounding error is not blown up into a trend.
+    if (high - low <= 1e-4 * Math.abs(high)) {
+      const room = Math.abs(high) / 100 || 1;
       [low, high] = [low === 0 ? 0 : low - room, high + room];
     }
     const interval = roundInterval((high - low) / 4.5);
@@ -152,6 +156,9 @@ class Chart {
     patch(this.readout, html("small", {}, this.axis.title(at)), rows);
     const x = this.toX(at);
     this.cursor.style.left = `${x}px`;
-    this.readout.style.left = `${x < this.node.clientWidth / 2 ? x + 10 : x - 10 - this.readout.offsetWidth}px`;
+    const [width, origin] = [this.readout.offsetWidth, this.node.getBoundingClientRect().left];
+    const beside = x < this.node.clientWidth / 2 ? x + 10 : x - 10 - width;
+    const room = document.documentElement.clientWidth - origin - width;
+    this.readout.style.left = `${Math.max(4 - origin, Math.min(beside, room - 4))}px`;
   }
 }

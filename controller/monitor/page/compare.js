@@ -10,8 +10,7 @@ function runName({ name, color }) {
 }
 
 function summaryTable() {
-  const names = [...new Set(runs.flatMap(({ curves }) => Object.keys(curves)))].sort();
-  const metrics = keyMetricsAmong(names).slice(0, 4);
+  const metrics = keyMetricsOf(runs).slice(0, 4);
   const hidden = new Set();
   const row = (run) => {
     const onchange = ({ target }) => {
@@ -24,7 +23,11 @@ function summaryTable() {
       {},
       html("td", {}, html("label", {}, html("input", { type: "checkbox", checked: true, onchange }), runName(run))),
       html("td.number", {}, lastStep >= 0 ? formatCount(lastStep) : "–"),
-      html("td.number", {}, formatSeconds(run.phases.length ? timesAt([Infinity], run.curves[STEP_TIME])[0] : undefined)),
+      html(
+        "td.number",
+        {},
+        formatSeconds(run.phases.length ? timesAt([Infinity], run.curves[STEP_TIME])[0] : undefined),
+      ),
       metrics.map(({ name }) => html("td.number", {}, formatNumber(run.curves[name]?.latest))),
     );
   };
@@ -34,9 +37,18 @@ function summaryTable() {
 function differences() {
   if (!comparison.differences.length) return html("p.card.empty", {}, "No settings differ");
   const cell = (text) => html("td", {}, text === null ? html("small", {}, "not set") : html("code", {}, text));
-  const heading = html("tr", {}, html("th", {}, "Key"), runs.filter((run) => run.has_config).map((run) => html("th", {}, runName(run))));
+  const heading = html(
+    "tr",
+    {},
+    html("th", {}, "Key"),
+    runs.filter((run) => run.has_config).map((run) => html("th", {}, runName(run))),
+  );
   const rows = comparison.differences.map(({ key, values }) => html("tr", {}, [key, ...values].map(cell)));
-  return html("div.card.scrolls.differences", {}, html("table", {}, html("thead", {}, heading), html("tbody", {}, rows)));
+  return html(
+    "div.card.scrolls.differences",
+    {},
+    html("table", {}, html("thead", {}, heading), html("tbody", {}, rows)),
+  );
 }
 
 function stepTimes() {
@@ -44,7 +56,11 @@ function stepTimes() {
   if (!timed.length) return null;
   const longest = Math.max(...timed.map(({ phases }) => averageStep(phases)));
   const colors = new Map(timed.flatMap(({ phases }) => phases.map(({ name, color }) => [name, color])));
-  const row = (run) => [html("span", {}, run.name), html("div", {}, phaseBar(run.phases, longest)), html("b", {}, formatSeconds(averageStep(run.phases)))];
+  const row = (run) => [
+    html("span", {}, run.name),
+    html("div", {}, phaseBar(run.phases, longest)),
+    html("b", {}, formatSeconds(averageStep(run.phases))),
+  ];
   const legend = [...colors].map(([name, color]) => html("small", {}, swatch(color), name));
   return section("Where a step's time goes", legend, html("div.card.step-times", {}, timed.map(row)));
 }

@@ -22,11 +22,16 @@ const KEY_METRICS = [
 ];
 const KEY_PREFIXES = KEY_METRICS.map(([name]) => name.replace(/-\/.*/, "-"));
 
-function keyMetricsAmong(names) {
+function metricsOf(runs) {
+  return [...new Set(runs.flatMap(({ curves }) => Object.keys(curves)))].sort();
+}
+
+// A run with no KL penalty logs 0 for it, which is not a measurement.
+function keyMetricsOf(runs) {
+  const hasKl = runs.some(({ curves }) => curves["train/kl_penalty"]?.mean.some(Boolean));
+  const names = metricsOf(runs).filter((name) => hasKl || name !== "train/kl_penalty");
   return KEY_METRICS.flatMap(([key, title]) =>
-    names
-      .filter((name) => name.replace(/^validation-[^/]*/, "validation-") === key)
-      .map((name) => ({ name, title })),
+    names.filter((name) => name.replace(/^validation-[^/]*/, "validation-") === key).map((name) => ({ name, title })),
   );
 }
 
@@ -62,7 +67,12 @@ class CurveBoard {
       this[name] = value;
       this.show(this.runs);
     };
-    this.filter = html("input", { type: "search", placeholder: "Filter", "aria-label": "Filter metrics", hidden: true });
+    this.filter = html("input", {
+      type: "search",
+      placeholder: "Filter",
+      "aria-label": "Filter metrics",
+      hidden: true,
+    });
     this.filter.addEventListener("input", () => this.show(this.runs));
     const tools = [
       this.filter,
@@ -81,14 +91,16 @@ class CurveBoard {
 
   show(runs) {
     this.runs = runs;
-    const names = [...new Set(runs.flatMap(({ curves }) => Object.keys(curves)))].sort();
     const wanted = this.filter.value.trim().toLowerCase();
     const metrics = this.everything
-      ? names.filter((name) => name.toLowerCase().includes(wanted)).map((name) => ({ name, title: name }))
-      : keyMetricsAmong(names);
+      ? metricsOf(runs)
+          .filter((name) => name.toLowerCase().includes(wanted))
+          .map((name) => ({ name, title: name }))
+      : keyMetricsOf(runs);
     const cards = metrics.map((metric) => this.#card(metric));
     const shown = this.grid.children;
-    if (cards.length !== shown.length || cards.some((card, i) => card !== shown[i])) this.grid.replaceChildren(...cards);
+    if (cards.length !== shown.length || cards.some((card, i) => card !== shown[i]))
+      this.grid.replaceChildren(...cards);
     this.empty.hidden = cards.length > 0;
   }
 

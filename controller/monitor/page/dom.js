@@ -4,7 +4,8 @@
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value === null || value === undefined || value === false) continue;
-    if (name === "style") node.style.cssText = value; // The content policy forbids the attribute.
+    if (name === "style")
+      node.style.cssText = value; // The content policy forbids the attribute.
     else if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else node.setAttribute(name, value);
   }

@@ -6,14 +6,27 @@ const MOST_LOG_LINES = 1000;
 function jobTiles(job, phases, now) {
   const running = job.state === "running";
   const stepSeconds = phases.length ? averageStep(phases) : undefined;
-  const left = running && stepSeconds && `about ${formatSeconds(Math.ceil((job.last_step - job.step) * stepSeconds))} left`;
+  const left =
+    running && stepSeconds && `about ${formatSeconds(Math.ceil((job.last_step - job.step) * stepSeconds))} left`;
   const since = (time) => `${formatSince(time, now)} ago`;
   const saved = job.checkpoint_step > 0;
   return [
     tile("Step", stepsOf(job), job.last_step > 0 && meter(job.step / job.last_step, job.state)),
-    tile(job.ended_at ? "Ran for" : "Running for", job.started_at ? formatSince(job.started_at, job.ended_at ?? now) : "–", left || (job.ended_at && `ended ${since(job.ended_at)}`)),
-    tile("Average step", formatSeconds(stepSeconds), running && job.step > 0 && `the last ended ${since(job.stepped_at)}`),
-    tile("Checkpoint", saved ? `step ${formatCount(job.checkpoint_step)}` : job.checkpoint_dir ? "none yet" : "off", saved && job.checkpointed_at && `saved ${since(job.checkpointed_at)}`),
+    tile(
+      job.ended_at ? "Ran for" : "Running for",
+      job.started_at ? formatSince(job.started_at, job.ended_at ?? now) : "–",
+      left || (job.ended_at && `ended ${since(job.ended_at)}`),
+    ),
+    tile(
+      "Average step",
+      formatSeconds(stepSeconds),
+      running && job.device && job.step > 0 && `the last ended ${since(job.stepped_at)}`,
+    ),
+    tile(
+      "Checkpoint",
+      saved ? `step ${formatCount(job.checkpoint_step)}` : job.checkpoint_dir ? "none yet" : "off",
+      saved && job.checkpointed_at && `saved ${since(job.checkpointed_at)}`,
+    ),
     tile("Restarts", formatCount(job.restarts), job.attempts > 0 && `attempt ${job.attempts}`),
   ];
 }
@@ -21,12 +34,15 @@ function jobTiles(job, phases, now) {
 function jobHeading(job, needs) {
   const where = job.placement.map(({ node }) => node).join(", ");
   const about = [`Job ${job.id}`, job.algorithm.toUpperCase(), job.model, job.user, needs + (where && ` on ${where}`)];
-  const notice = (kind, title, text) => text && html(`div.notice.${kind}`, {}, title && html("b", {}, title), html("pre", {}, text));
+  const notice = (kind, title, text) =>
+    text && html(`div.notice.${kind}`, {}, title && html("b", {}, title), html("pre", {}, text));
   return [
     html("div.title", {}, html("h1", {}, job.name || `Job ${job.id}`), statePill(job.state)),
     html("p.about", {}, about.filter(Boolean).join(" · ")),
     notice(job.state, "", job.reason),
-    job.state !== "failed" && !job.reason?.includes(job.last_fault) && notice("restarts", "The last fault", job.last_fault),
+    job.state !== "failed" &&
+      !job.reason?.includes(job.last_fault) &&
+      notice("restarts", "The last fault", job.last_fault),
   ];
 }
 
@@ -54,7 +70,13 @@ class JobView {
     this.rollouts = new Rollouts(id);
     this.log = html("div.card.log", { tabindex: 0 });
     this.details = html("dl.card");
-    const parts = [this.board.node, this.stepTime.node, this.rollouts.node, section("Log", [], this.log), section("Details", [], this.details)];
+    const parts = [
+      this.board.node,
+      this.stepTime.node,
+      this.rollouts.node,
+      section("Log", [], this.log),
+      section("Details", [], this.details),
+    ];
     this.node = html("div", { hidden: true }, this.heading, this.tiles, parts);
   }
 

@@ -28,7 +28,12 @@ function jobRow(job, now) {
     "tr",
     { "data-job": job.id },
     html("td.number.id", {}, job.id),
-    html("td.wide", {}, html("a", { href: `#job=${job.id}` }, job.name || `Job ${job.id}`), html("small", { title: about }, about)),
+    html(
+      "td.wide",
+      {},
+      html("a", { href: `#job=${job.id}` }, job.name || `Job ${job.id}`),
+      html("small", { title: about }, about),
+    ),
     html(
       "td.wide",
       {},
@@ -42,23 +47,28 @@ function jobRow(job, now) {
 }
 
 function deviceRow(device, index) {
-  const user = device.job ? html("a", { href: `#job=${device.job}` }, `job ${device.job}`) : html("small", {}, "no job");
-  const gauge = (share, text) => html("div.gauge", {}, meter(share), html("small", {}, text));
+  const user = device.job
+    ? html("a", { href: `#job=${device.job}` }, `job ${device.job}`)
+    : html("small", {}, "no job");
+  const gauge = (title, share, text) => html("div.gauge", { title }, meter(share), html("small", {}, text));
   const gauges = device.memory_bytes && [
-    gauge(device.utilization, `${Math.round(100 * device.utilization)}% busy`),
-    gauge(device.used_memory_bytes / device.memory_bytes, formatBytes(device.used_memory_bytes)),
+    gauge("Use", device.utilization, `${Math.round(100 * device.utilization)}%`),
+    gauge("Memory", device.used_memory_bytes / device.memory_bytes, formatBytes(device.used_memory_bytes)),
   ];
   return html("div.device", {}, html("small.index", {}, index), html("span.user", {}, user), gauges || null);
 }
 
 function nodeCard(node, now) {
   const kinds = [...new Set(node.devices.map(({ name }) => name))].join(", ");
-  const about = node.state === "lost" && node.heard_at ? `last heard ${formatSince(node.heard_at, now)} ago` : `${node.devices.length} × ${kinds}`;
+  const about =
+    node.state === "lost" && node.heard_at
+      ? `last heard ${formatSince(node.heard_at, now)} ago`
+      : `${node.devices.length} × ${kinds}`;
   return html(
     "div.card.node",
     {},
     html("header", {}, html("div", {}, html("h3", {}, node.name), html("small", {}, about)), statePill(node.state)),
-    node.devices.map(deviceRow),
+    node.state !== "lost" && node.devices.map(deviceRow),
   );
 }
 
@@ -70,11 +80,19 @@ function clusterTiles({ counts, nodes, jobs, queued_since: queuedSince, now }, i
     .filter(([count]) => count);
   const rate = jobs.reduce((sum, { metrics }) => sum + (metrics?.["performance/tokens_per_sec"] ?? 0), 0);
   return [
-    tile("Running", formatCount(counts.running ?? 0), isNewest && rate > 0 && `${formatNumber(rate, 3)} tokens a second`),
+    tile(
+      "Running",
+      formatCount(counts.running ?? 0),
+      isNewest && rate > 0 && `${formatNumber(rate, 3)} tokens a second`,
+    ),
     tile("Queued", formatCount(counts.queued ?? 0), queuedSince > 0 && `longest wait ${formatSince(queuedSince, now)}`),
     tile("Finished", formatCount(counts.finished ?? 0), counts.failed > 0 && `${formatCount(counts.failed)} failed`),
     tile("Devices in use", `${busy} / ${devices.length}`, devices.length > 0 && meter(busy / devices.length)),
-    tile("Nodes ready", `${nodes.filter(({ state }) => state === "ready").length} / ${nodes.length}`, others.map((pair) => pair.join(" ")).join(", ")),
+    tile(
+      "Nodes ready",
+      `${nodes.filter(({ state }) => state === "ready").length} / ${nodes.length}`,
+      others.map((pair) => pair.join(" ")).join(", "),
+    ),
   ];
 }
 
@@ -101,14 +119,25 @@ class Overview {
         "Jobs",
         pages,
         jobs.length
-          ? html("div.card.scrolls", {}, table(headings, jobs.map((job) => jobRow(job, now))))
+          ? html(
+              "div.card.scrolls",
+              {},
+              table(
+                headings,
+                jobs.map((job) => jobRow(job, now)),
+              ),
+            )
           : empty("No jobs yet. Queue one with ", "reins submit CONFIG"),
       ),
       section(
         "Nodes",
         [],
         nodes.length
-          ? html("div.grid.nodes", {}, nodes.map((node) => nodeCard(node, now)))
+          ? html(
+              "div.grid.nodes",
+              {},
+              nodes.map((node) => nodeCard(node, now)),
+            )
           : empty("No nodes yet. Offer one with ", "reins agent"),
       ),
     );

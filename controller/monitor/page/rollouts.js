@@ -17,18 +17,26 @@ function sampleRow(sample, range) {
     ...Object.entries(sample.reward_parts).map(([name, value]) => `${name} ${formatNumber(value, 3)}`),
   ];
   const about = facts.filter(Boolean).join(" · ");
-  return html("div.sample", {}, rewardPill(sample.rewards, range), html("pre", {}, sample.response), html("small", { title: about }, about));
+  return html(
+    "div.sample",
+    {},
+    rewardPill(sample.rewards, range),
+    html("pre", {}, sample.response),
+    html("small", { title: about }, about),
+  );
 }
 
 // A chat template puts the question last, between lines of its own.
 function gistOf(prompt) {
-  const lines = String(prompt ?? "").replace(/<\|[^|\n]*\|>(system|user|assistant)?/g, "").split("\n");
+  const lines = String(prompt ?? "")
+    .replace(/<\|[^|\n]*\|>(system|user|assistant)?/g, "")
+    .split("\n");
   return lines.map((line) => line.trim()).findLast(Boolean);
 }
 
 class Rollouts {
   constructor(job) {
-    // With no `step`, it follows the latest. Picking a prompt holds the step, so that it stays while it is read.
+    // With no `step`, it follows the latest. A click holds the step, so that it stays while it is read.
     Object.assign(this, { job, kind: "train", step: undefined, page: undefined, group: 0, validationSteps: [] });
     const button = (label, text, onclick) => html("button", { "aria-label": label, onclick }, text);
     const typed = () => this.input.value !== "" && this.input.checkValidity() && this.#go(this.input.valueAsNumber);
@@ -39,10 +47,17 @@ class Rollouts {
         this.kind = kind;
         this.#go(undefined);
       }),
-      html("div.choice", {}, button("Earlier step", "‹", () => this.#move(-1)), this.input, button("Later step", "›", () => this.#move(1)), this.latest),
+      html(
+        "div.choice",
+        {},
+        button("Earlier step", "‹", () => this.#move(-1)),
+        this.input,
+        button("Later step", "›", () => this.#move(1)),
+        this.latest,
+      ),
     ];
     this.list = html("div.prompts", { onclick: ({ target }) => this.#pick(target.closest("button")) });
-    this.detail = html("div.group");
+    this.detail = html("div.group", { onpointerdown: () => this.#hold() });
     this.content = html("div.card.rollouts", {}, this.list, this.detail);
     this.empty = html("p.card.empty");
     this.node = section("Rollouts", tools, this.content, this.empty);
@@ -72,11 +87,18 @@ class Rollouts {
     if (to >= 0) this.#go(to);
   }
 
+  #hold() {
+    this.step = this.page.step;
+    this.asking = undefined;
+    this.#draw();
+  }
+
   #pick(button) {
     if (!button) return;
-    this.step = this.page.step;
+    this.#hold();
     if (button.dataset.group === undefined) return this.#load(this.page);
     this.group = Number(button.dataset.group);
+    this.detail.scrollTop = 0;
     this.#draw();
   }
 
@@ -118,7 +140,12 @@ class Rollouts {
     const { prompt, ground_truth: truth, data_location: location } = group[0];
     patch(
       this.detail,
-      html("div.prompt", {}, html("pre", {}, prompt), html("small", {}, "Ground truth ", html("b", {}, truth), location && ` · ${location}`)),
+      html(
+        "div.prompt",
+        {},
+        html("pre", {}, prompt),
+        html("small", {}, "Ground truth ", html("b", {}, truth), location && ` · ${location}`),
+      ),
       group.map((sample) => sampleRow(sample, range)),
     );
   }

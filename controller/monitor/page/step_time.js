@@ -39,7 +39,9 @@ function phasesOf(curves) {
 
   const overSteps = (values) => values.reduce((sum, value, i) => sum + value * stepsIn(total, i), 0);
   const steps = overSteps(x.map(() => 1));
-  return phases.map((phase) => ({ ...phase, average: overSteps(phase.y) / steps })).filter(({ average }) => average > 0);
+  return phases
+    .map((phase) => ({ ...phase, average: overSteps(phase.y) / steps }))
+    .filter(({ average }) => average > 0);
 }
 
 function averageStep(phases) {
@@ -49,7 +51,10 @@ function averageStep(phases) {
 // One bar, as wide as the average step is of `fullSeconds`.
 function phaseBar(phases, fullSeconds = averageStep(phases)) {
   const part = ({ name, color, average }) =>
-    html("div", { title: `${name}: ${formatSeconds(average)}`, style: `background: ${color}; flex: ${average / fullSeconds * 1e3}` });
+    html("div", {
+      title: `${name}: ${formatSeconds(average)}`,
+      style: `background: ${color}; flex: ${(average / fullSeconds) * 1e3}`,
+    });
   return html("div.stack", { style: `width: ${(100 * averageStep(phases)) / fullSeconds}%` }, phases.map(part));
 }
 
