@@ -37,6 +37,7 @@ test: test-deps configure
 	$(PYTEST)
 
 soak: test-deps build
+	scripts/install-deps.sh soak
 	$(PYTEST) -m soak tests/soak
 
 lint: configure

@@ -5,7 +5,7 @@
 set -euo pipefail
 
 usage() {
-  echo "usage: $0 [build] [torch] [test] [lint]    (default: build torch)" >&2
+  echo "usage: $0 [build] [torch] [test] [soak] [lint]    (default: build torch)" >&2
   exit 2
 }
 
@@ -29,6 +29,8 @@ for part; do
       # Ubuntu has Chromium only as a snap. The page's tests also take Google Chrome, and skip without either.
       grep -qsx ID=ubuntu /etc/os-release || packages+=(chromium)
       ;;
+    # The tests start their own daemons, on other ports and sockets than any that these packages start.
+    soak) packages+=(munge slurm-client slurmctld slurmd) ;;
     lint) packages+=(clang-format-19 clang-tidy-19 git) ;;
     *) usage ;;
   esac
