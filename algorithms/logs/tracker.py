@@ -69,6 +69,11 @@ class Link:
     def launch_is_over(self, wait: float = 0) -> bool:
         return bool(select.select([self.connection], [], [], wait)[0])
 
+    def is_dead(self) -> bool:
+        watch = select.poll()
+        watch.register(self.connection, select.POLLHUP)
+        return bool(watch.poll(0))
+
 
 class MetricsTail:
     """Reads metrics.jsonl as it grows. Its last line may be written again with more in it."""
@@ -307,8 +312,7 @@ class Keeper:
             if stuck:
                 self.reins.say("notice", f"has not answered for {patience:g} s, and gets its steps if it does")
             return True
-        if self.end == math.inf:
-            self.end = now + (min(patience, ORPHAN_SECONDS) if self.setup.status() == "running" else patience)
+        self.end = min(self.end, now + patience, now + ORPHAN_SECONDS if self.reins.is_dead() else math.inf)
         with contextlib.suppress(OSError):  # It may have ended.
             self.sender.shutdown(socket.SHUT_WR)
         if stuck or now > self.end:
