@@ -5,6 +5,8 @@
 #include <civetweb.h>
 
 #include <array>
+#include <chrono>
+#include <future>
 #include <utility>
 
 #include "base/error.h"
@@ -44,9 +46,9 @@ HttpRequest ReadRequest(const mg_connection* connection) {
 
 }  // namespace
 
-HttpServer::HttpServer(const std::string& host, int port, Handler handler) : handler_(std::move(handler)) {
-  const bool bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
-  const std::string address = absl::StrCat(bare_ipv6 ? absl::StrCat("[", host, "]") : host, ":", port);
+HttpServer::HttpServer(const std::string& host, int port, Handler handler) : host_(host), handler_(std::move(handler)) {
+  const bool ipv6 = host.find(':') != std::string::npos;
+  const std::string address = absl::StrCat(ipv6 ? absl::StrCat("[", host, "]") : host, ":", port);
   const std::string threads = absl::StrCat(kThreads);
   // clang-format off
   std::array<const char*, 11> options{
@@ -68,7 +70,15 @@ HttpServer::HttpServer(const std::string& host, int port, Handler handler) : han
   }
 }
 
-HttpServer::~HttpServer() { mg_stop(context_); }
+// The library looks for a stop only when a client connects, or after two seconds.
+HttpServer::~HttpServer() {
+  const int bound_port = port();
+  const std::future<void> stopped = std::async(std::launch::async, mg_stop, context_);
+  while (stopped.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+    std::array<char, 128> error{};
+    mg_close_connection(mg_connect_client(host_.c_str(), bound_port, /*use_ssl=*/0, error.data(), error.size()));
+  }
+}
 
 int HttpServer::port() const {
   mg_server_port bound{};

@@ -31,7 +31,7 @@ class HttpServer {
   // Is called from many threads at once, and must not throw.
   using Handler = std::function<HttpReply(const HttpRequest&)>;
 
-  // Port 0 takes a free one. Throws Error if it cannot listen.
+  // An IPv6 `host` has no brackets. Port 0 takes a free one. Throws Error if it cannot listen.
   HttpServer(const std::string& host, int port, Handler handler);
   ~HttpServer();  // Waits for the requests in progress.
   HttpServer(const HttpServer&) = delete;
@@ -42,6 +42,7 @@ class HttpServer {
  private:
   static int Serve(mg_connection* connection);
 
+  std::string host_;
   Handler handler_;
   mg_context* context_ = nullptr;
 };
