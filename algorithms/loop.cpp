@@ -40,7 +40,7 @@ Loop::Loop(const PreparedJob& job, const Launch& launch)
       cursor_(CursorSettings(job), {}) {
   if (config_.checkpointing.enabled) {
     identity_ = IdentityOf(job);
-    dir_.emplace(config_.checkpointing, launch.progress);
+    dir_.emplace(config_.checkpointing, launch.attempt, launch.progress);
     resumed_ = FindResumePoint(*dir_, config_, identity_, launch.progress);
     writer_.emplace(job, *dir_, identity_, CursorSettings(job), launch.clock);
   }
@@ -56,6 +56,7 @@ Loop::Loop(const PreparedJob& job, const Launch& launch)
     algorithm_ = FindAlgorithm(config_.algorithm).make(job, groups_);
   }
   result_.log_folder = log_.emplace(config_).path();
+  Tell([&](Standing& standing) { standing = {result_.log_folder, info_.total_steps, LastStep(), saved_.step}; });
   log_->StartTrackers(
       config_, {.job = launch.attempt.job, .restarted = launch.attempt.number > 1, .resumed = resumed_.has_value()});
 }
@@ -85,7 +86,7 @@ JobResult Loop::Run() {
     launch_.progress(EndLine(result_, launch_.clock.Now() - start));
   }
   if (result_.outcome != Outcome::kFinished && saved_.step > 0) {
-    launch_.progress("The same command resumes from " + dir_->FolderOf(saved_.step).string());
+    launch_.progress("The run will resume from " + dir_->FolderOf(saved_.step).string());
   }
   if (!result_.model_folder.empty()) launch_.progress("The trained model is in " + result_.model_folder.string());
   return result_;
@@ -113,7 +114,7 @@ Outcome Loop::RunSteps() {
   if (resumed_) Restore(*resumed_);
   if (launch_.stop) return Outcome::kStopped;
   if (!resumed_ && config_.loop.validation.at_start) {
-    log_->AddMetrics(0, Validate());
+    LogMetrics(0, Validate());
     AnnounceValidation();
     if (ReachedGoal()) return Outcome::kFinished;
   }
@@ -155,9 +156,8 @@ std::optional<Outcome> Loop::RunStep() {
   AddUnder("timing/train/", {{phase::kTotal, step_time.count()}}, line);
   const int64_t samples = report->rollout ? std::ssize(report->rollout->replies) : config_.RowsPerStep();
   line.merge(Throughput(line, samples, config_.cluster.num_nodes * config_.cluster.gpus_per_node));
-  log_->AddMetrics(step, line);
-  if (saves) writer_->CommitInBackground();
-  if (config_.bench) result_.step_metrics.push_back(line);
+  LogMetrics(step, line);
+  if (saves) Commit();
 
   const Seconds left = TimeLeft(step_time);
   launch_.progress(ProgressLine(step, LastStep(), report->summary, line, outcome ? Seconds(0) : left));
@@ -193,13 +193,13 @@ void Loop::EndWithoutAnotherStep() {
   }
   launch_.progress(absl::StrCat("The data ran out before it had filled step ", step + 1));
   if (config_.loop.validation.at_end && info_.validation.empty()) {
-    log_->AddMetrics(step, Validate());
+    LogMetrics(step, Validate());
     AnnounceValidation();
     if (const auto& metric = config_.checkpointing.metric; metric && metric->from_validation) Rank(info_.validation);
   }
   if (writer_ && saved_.step != step) {
     BeginSave();
-    writer_->CommitInBackground();
+    Commit();
   }
   saved_.exhausted_epochs = config_.loop.max_num_epochs;
 }
@@ -264,8 +264,7 @@ bool Loop::ReachedGoal() const {
 }
 
 bool Loop::NextStepWouldMissDeadline() const {
-  const std::optional<int64_t>& limit = config_.checkpointing.must_save_by_seconds;
-  if (!limit || !writer_) return false;
+  if (!launch_.save_by || !writer_) return false;
   WorkAhead work{.step = step_times_.Or(Seconds(0)),
                  .save = writer_->ExpectedTime(),
                  .saving_now = writer_->Busy() || SaveIsPeriodic(config_.checkpointing, info_.total_steps)};
@@ -274,7 +273,7 @@ bool Loop::NextStepWouldMissDeadline() const {
     work.validation = validation_times_.Or(
         work.step * ValidationInSteps(config_, data.ValidationRows(), std::ssize(data.ValidationSets())));
   }
-  return launch_.clock.Now() - launch_.start + work.Total() >= Seconds(static_cast<double>(*limit));
+  return launch_.clock.Now() + work.Total() >= *launch_.save_by;
 }
 
 void Loop::Rank(const Metrics& line) {
@@ -296,6 +295,26 @@ void Loop::BeginSave() {
   }
   writer_->Begin(groups_, info_);
   saved_ = {.step = info_.total_steps};
+}
+
+void Loop::Commit() {
+  writer_->CommitInBackground(
+      [this, step = info_.total_steps] { Tell([&](Standing& standing) { standing.checkpoint_step = step; }); });
+}
+
+void Loop::LogMetrics(int64_t step, const Metrics& line) {
+  log_->AddMetrics(step, line);
+  Tell([&](Standing& standing) {
+    standing.step = step;
+    standing.last_step = LastStep();
+    for (const auto& [name, value] : line) standing.metrics[name] = value;
+  });
+}
+
+void Loop::Tell(const std::function<void(Standing&)>& change) {
+  const std::lock_guard lock(standing_mutex_);
+  change(standing_);
+  launch_.observer(standing_);
 }
 
 Seconds Loop::TimeLeft(Seconds step_time) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <mutex>
 #include <optional>
 
 #include "algorithms/algorithm.h"
@@ -44,11 +46,17 @@ class Loop {
   void BeginSave();
   Seconds TimeLeft(Seconds step_time);
   void Note(const Report& report);
+  void Commit();
+  void LogMetrics(int64_t step, const Metrics& line);
+  void Tell(const std::function<void(Standing&)>& change);
 
   const PreparedJob& job_;
   const JobConfig& config_;
   const Launch& launch_;
   const LoopSettings settings_;
+
+  std::mutex standing_mutex_;  // The writer's thread tells of its commits.
+  Standing standing_;
 
   // These are empty if checkpointing is off.
   JobIdentity identity_;

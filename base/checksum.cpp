@@ -5,6 +5,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/pulse.h"
+
 namespace reins {
 
 struct Checksum::State {
@@ -15,7 +17,10 @@ Checksum::Checksum() : state_(std::make_unique<State>()) { XXH3_64bits_reset(&st
 
 Checksum::~Checksum() = default;
 
-void Checksum::Add(std::string_view bytes) { XXH3_64bits_update(&state_->hash, bytes.data(), bytes.size()); }
+void Checksum::Add(std::string_view bytes) {
+  XXH3_64bits_update(&state_->hash, bytes.data(), bytes.size());
+  Pulse();
+}
 
 std::string Checksum::Hex() const { return absl::StrFormat("%016x", XXH3_64bits_digest(&state_->hash)); }
 

@@ -26,6 +26,11 @@ void LogInfo(std::string_view message) {
   logger.log(spdlog::level::info, spdlog::string_view_t(message));
 }
 
+void LogWithTime(std::string_view message) {
+  static spdlog::logger logger = MakeLogger("%Y-%m-%d %H:%M:%S  %v");
+  logger.log(spdlog::level::info, spdlog::string_view_t(message));
+}
+
 void LogWarning(std::string_view message) { LogWithLevel(spdlog::level::warn, message); }
 
 void LogError(std::string_view message) { LogWithLevel(spdlog::level::err, SecretMask(OwnVariables()).Apply(message)); }

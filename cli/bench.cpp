@@ -4,16 +4,21 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "algorithms/checks/history.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "cli/command.h"
 #include "cli/run_here.h"
 #include "spec/config/job_config.h"
+#include "spec/training.h"
 
 namespace reins {
 namespace {
 
 constexpr std::string_view kTimingPrefix = "timing/train/";
 constexpr const char* kStepTime = "timing/train/total_step_time";
+
+const Seconds kLaunch = WallClock().Now();
 
 struct Report {
   std::string device;
@@ -23,6 +28,17 @@ struct Report {
   Metrics phase_seconds;
   Metrics usage;  // TrainingGroup::Usage after the last step.
 };
+
+std::vector<Metrics> ReadSteps(const std::filesystem::path& log_folder) {
+  std::vector<Metrics> steps;
+  for (const auto& [name, series] : checks::ReadHistory(log_folder)) {
+    for (const auto& [step, value] : series) {
+      steps.resize(std::max<size_t>(steps.size(), step));
+      steps.at(step - 1)[name] = value;
+    }
+  }
+  return steps;
+}
 
 Metrics Under(std::string_view prefix, const Metrics& metrics) {
   Metrics found;
@@ -81,13 +97,10 @@ int Bench(const Arguments& arguments) {
     throw ConfigError("bench", recipe.config.string() + " has no such section; see configs/bench/short.yaml for one");
   }
 
-  Report report;
-  const JobResult result = RunHere(config, arguments, [&](const JobEvent& event) {
-    if (event.kind == JobEvent::kDevice) report.device = event.text;
-    if (event.kind == JobEvent::kFirstToken) report.first_token_seconds = SinceLaunch().count();
-  });
-  if (result.outcome != Outcome::kFinished) throw Error("the benchmark was stopped before its last step");
-  Summarize(result.step_metrics, report);
+  const proto::Job job = RunHere(config, arguments);
+  if (job.state() != proto::Job::FINISHED) throw Error("the benchmark was stopped before its last step");
+  Report report{job.progress().device(), job.progress().first_token_at() - kLaunch.count()};
+  Summarize(ReadSteps(job.progress().log_folder()), report);
   if (arguments.Has("--json")) {
     PrintJson(report);
   } else {

@@ -50,6 +50,7 @@ struct Command {
   std::vector<Parameter> parameters;
   // Returns the exit status. An InputError that it throws is printed and gives status 2; any other exception, 1.
   int (*run)(const Arguments&) = nullptr;
+  bool hidden = false;  // From --help.
 };
 
 struct CommandRegistration {

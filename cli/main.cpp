@@ -12,6 +12,7 @@ std::string ExampleFooter(const std::string& example) { return "Example:\n  " + 
 
 void Declare(const Command& command, CLI::App& app) {
   CLI::App* parser = app.add_subcommand(command.name, command.summary);
+  if (command.hidden) parser->group("");
   parser->footer(ExampleFooter(command.example));
   for (const Parameter& parameter : command.parameters) {
     if (parameter.kind == Parameter::kFlag) {

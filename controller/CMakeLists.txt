@@ -1,3 +1,27 @@
 reins_library(job_words SOURCES job_words.cpp USES reins_proto)
 
 add_subdirectory(monitor)
+
+reins_library(controller
+  SOURCES
+    private_cluster.cpp
+    agent/agent.cpp
+    agent/child_process.cpp
+    agent/devices.cpp
+    agent/local_attempt.cpp
+    client/controller_channel.cpp
+    client/credentials.cpp
+    client/job_client.cpp
+    driver/driver.cpp
+    driver/remote_groups.cpp
+    driver/watchdog.cpp
+    driver/worker_link.cpp
+    service/attempt.cpp
+    service/controller.cpp
+    service/controller_server.cpp
+    service/job_life.cpp
+    service/job_store.cpp
+    service/node_table.cpp
+    service/queue.cpp
+    service/state_folder.cpp
+  USES reins_algorithms reins_job_words reins_proto SQLiteCpp grpc++_reflection ${CMAKE_DL_LIBS})

@@ -1,21 +1,28 @@
 #include "controller/private_cluster.h"
 
-#include <grpcpp/impl/service_type.h>
-
-#include "controller/agent.h"
-#include "controller/controller.h"
-#include "proto/rpc.h"
+#include "controller/client/controller_channel.h"
+#include "controller/service/controller_server.h"
+#include "controller/service/job_life.h"
+#include "spec/config/job_config.h"
 
 namespace reins {
+namespace {
 
-PrivateCluster::PrivateCluster(const std::filesystem::path& worker_program, Seconds heartbeat_timeout)
-    : agent_(MakeAgent(worker_program)),
-      agent_server_(std::make_unique<RpcServer>(std::vector{agent_.get()}, std::nullopt)),
-      controller_(MakeController({agent_server_->InProcessChannel(), heartbeat_timeout})),
-      controller_server_(std::make_unique<RpcServer>(std::vector{controller_.get()}, std::nullopt)) {}
+void Ignore(const std::string&) {}
 
-PrivateCluster::~PrivateCluster() = default;
+}  // namespace
 
-JobClient PrivateCluster::Client() const { return JobClient(controller_server_->InProcessChannel()); }
+PrivateCluster::PrivateCluster(const JobConfig& config, const Programs& programs, Seconds heartbeat_timeout)
+    : controller_(std::make_unique<ControllerServer>(ControllerSettings{std::nullopt, heartbeat_timeout, Ignore})),
+      channel_(std::make_shared<ControllerChannel>(controller_->Serve(std::nullopt).InProcessChannel())) {
+  const proto::Needs needs = NeedsOf(config.cluster);
+  const AgentSettings agent{ThisHost(), Devices::Unexamined(needs.kind(), needs.devices_per_node()), programs, Ignore};
+  agent_ = std::thread([this, agent] { RunAgent(agent, *channel_, departure_); });
+}
+
+PrivateCluster::~PrivateCluster() {
+  departure_ = Departure::kAtOnce;
+  agent_.join();
+}
 
 }  // namespace reins

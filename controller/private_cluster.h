@@ -1,33 +1,32 @@
 #pragma once
 
-#include <filesystem>
+#include <atomic>
 #include <memory>
+#include <thread>
 
 #include "base/clock.h"
-#include "controller/job_client.h"
-
-namespace grpc {
-class Service;
-}
+#include "controller/agent/agent.h"
+#include "controller/client/job_client.h"
 
 namespace reins {
 
-class RpcServer;
+class ControllerServer;
+struct JobConfig;
 
-// A controller and one agent inside this process, which no other process can reach. Once the destructor has
-// returned, their jobs have ended and their workers are gone.
+// A controller and an agent inside this process, which no other process can reach, with just the devices that `config`
+// asks for. Once the destructor has returned, their jobs have ended and their processes are gone.
 class PrivateCluster {
  public:
-  PrivateCluster(const std::filesystem::path& worker_program, Seconds heartbeat_timeout);
+  PrivateCluster(const JobConfig& config, const Programs& programs, Seconds heartbeat_timeout);
   ~PrivateCluster();
 
-  JobClient Client() const;
+  JobClient Client() const { return JobClient(channel_); }
 
  private:
-  std::unique_ptr<grpc::Service> agent_;
-  std::unique_ptr<RpcServer> agent_server_;
-  std::unique_ptr<grpc::Service> controller_;
-  std::unique_ptr<RpcServer> controller_server_;
+  std::unique_ptr<ControllerServer> controller_;
+  std::shared_ptr<ControllerChannel> channel_;
+  std::atomic<Departure> departure_ = Departure::kStay;
+  std::thread agent_;
 };
 
 }  // namespace reins

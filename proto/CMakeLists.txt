@@ -1,7 +1,7 @@
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 set(generated)
-foreach(service agent job worker)
+foreach(service agent job store worker)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${service})
   add_custom_command(
     OUTPUT ${stem}.pb.h ${stem}.pb.cc ${stem}.grpc.pb.h ${stem}.grpc.pb.cc
@@ -15,8 +15,8 @@ endforeach()
 set_source_files_properties(${generated} PROPERTIES COMPILE_OPTIONS "-O1;-w")
 
 reins_library(proto
-  SOURCES ${generated} chunks.cpp rpc.cpp
-  USES reins_spec PkgConfig::GRPC protobuf::libprotobuf)
+  SOURCES ${generated} access.cpp chunks.cpp lifeline.cpp rpc.cpp
+  USES reins_spec OpenSSL::Crypto PkgConfig::GRPC protobuf::libprotobuf)
 target_include_directories(reins_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
 
 # On its own, so that algorithms/ can write TensorBoard's files without gRPC.

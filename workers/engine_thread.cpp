@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/pulse.h"
 
 namespace reins {
 
@@ -64,8 +65,10 @@ void EngineThread::Loop() {
   while (true) {
     const bool generating = engine_ && !failure_ && engine_->Generating();
     std::unique_lock lock(mutex_);
+    busy_ = generating;
     work_changed_.wait(lock, [&] { return closing_ || generating || !tasks_.empty(); });
     if (closing_) break;
+    busy_ = true;
     if (generating && (tasks_.empty() || tasks_.front().needs_idle)) {
       lock.unlock();
       Advance();
@@ -75,6 +78,7 @@ void EngineThread::Loop() {
       lock.unlock();
       task.run();
     }
+    Pulse();
   }
   engine_.reset();
 }

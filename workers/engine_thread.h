@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -35,6 +36,9 @@ class EngineThread {
   // Runs `work` once nothing is left to generate.
   void CallWhenIdle(const std::function<void(Engine&)>& work);
 
+  // Whether the thread has work in hand. It does not wait for that work.
+  bool Busy() const { return busy_; }
+
   // What is new since the last call. Waits at most `patience` for there to be something.
   Generated TakeGenerated(Seconds patience);
 
@@ -52,6 +56,8 @@ class EngineThread {
   // These two belong to the thread.
   std::unique_ptr<Engine> engine_;
   bool advanced_ = false;
+
+  std::atomic<bool> busy_ = false;
 
   std::mutex mutex_;
   std::condition_variable work_changed_;

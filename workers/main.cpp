@@ -1,4 +1,4 @@
 #include "engine/engine.h"
 #include "workers/worker.h"
 
-int main(int argc, char** argv) { return reins::RunWorker(argc, argv, reins::Engine::Create); }
+int main() { return reins::RunWorker(reins::Engine::Create); }

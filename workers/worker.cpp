@@ -1,22 +1,23 @@
 #include "workers/worker.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "base/logging.h"
 #include "base/memory_size.h"
+#include "base/pulse.h"
+#include "base/secrets.h"
 #include "data/text/tokenizer.h"
+#include "proto/heartbeat.h"
+#include "proto/lifeline.h"
 #include "proto/rpc.h"
 #include "proto/worker.grpc.pb.h"
-#include "proto/worker_launch.h"
 #include "spec/config/job_config.h"
 #include "workers/actors.h"
 #include "workers/engine_thread.h"
@@ -64,12 +65,6 @@ std::string Describe(const MemoryPlan& plan) {
       generates ? absl::StrCat(plan.decode_rows, " sequences at once; ") : "", plan.micro_batch_tokens);
 }
 
-bool StopSignalIsPending() {
-  sigset_t pending;
-  sigpending(&pending);
-  return sigismember(&pending, SIGINT) == 1 || sigismember(&pending, SIGTERM) == 1;
-}
-
 class WorkerService final : public proto::Worker::Service {
  public:
   WorkerService(EngineThread& thread, const EngineFactory& create_engine)
@@ -82,6 +77,8 @@ class WorkerService final : public proto::Worker::Service {
   Status Heartbeat(ServerContext*, const Empty*, proto::HeartbeatReply* reply) override {
     heard_ = true;
     reply->set_asked_to_stop(StopSignalIsPending());
+    reply->set_pulses(pulses);
+    reply->set_busy(thread_.Busy());
     return Status::OK;
   }
 
@@ -122,51 +119,43 @@ class WorkerService final : public proto::Worker::Service {
 
 // Returns what happened.
 std::string WaitUntilControllerIsLost(WorkerService& service, Seconds timeout) {
-  const auto interval = std::chrono::ceil<std::chrono::milliseconds>(timeout / kHeartbeatsPerTimeout);
-  pollfd lifeline{.fd = kLifelineDescriptor, .events = POLLIN};
-  for (int missed = 0; missed < kHeartbeatsPerTimeout; missed = service.TakeHeartbeat() ? 0 : missed + 1) {
-    if (poll(&lifeline, 1, static_cast<int>(interval.count())) > 0) return "the reins process that started it has died";
+  const AwakeClock clock(timeout);
+  for (Seconds heard = clock.Now(); clock.Now() - heard < timeout;) {
+    if (!AwaitAgent(HeartbeatInterval(timeout))) return "the reins process that started it has died";
+    if (service.TakeHeartbeat()) heard = clock.Now();
   }
   return absl::StrCat("no heartbeat came for ", timeout.count(), " s");
 }
 
-// Returns only if the controller dismisses the worker.
-void Serve(const std::filesystem::path& socket, Seconds timeout, const EngineFactory& create_engine) {
+// Returns only if the driver dismisses the worker.
+void Serve(const proto::ProcessLaunch& launch, const EngineFactory& create_engine) {
   EngineThread engine;
   WorkerService worker(engine, create_engine);
   const std::vector<std::unique_ptr<grpc::Service>> actors = MakeActors(engine);
   std::vector<grpc::Service*> services{&worker};
   for (const auto& actor : actors) services.push_back(actor.get());
-  const RpcServer server(services, SocketAddress(socket));
+  proto::Process self;
+  self.set_address("unix-abstract:reins-" + MakeToken());  // It opens no port, and leaves no file.
+  const RpcServer server(services, Listener{self.address(), AccessOf(launch.attempt().keys())});
+  SendPacket(kLifelineDescriptor, self);
 
-  // If this fails the agent is gone, which the wait finds at once.
-  [[maybe_unused]] const ssize_t announced = write(kLifelineDescriptor, "\n", 1);
-  const std::string cause = WaitUntilControllerIsLost(worker, timeout);
-  RemoveSocketAndFolder(socket);  // Also when dismissed: the agent may yet die before it can.
+  // Longer than the others wait, so that the one who knows the cause is the first to tell.
+  const std::string cause = WaitUntilControllerIsLost(worker, Seconds(launch.heartbeat_timeout_seconds()) * 1.25);
   if (worker.dismissed()) return;
-
-  const std::string message = absl::StrCat("reins-worker (pid ", getpid(), ") has lost its controller: ", cause);
-  dprintf(kLastWordsDescriptor, "error: %s\n", message.c_str());
-  LogError(message);  // For a controller that was only frozen.
+  SayLastWords(absl::StrCat("reins-worker (pid ", getpid(), ") has lost its controller: ", cause));
   // Without unwinding, which would wait for the engine's current call.
   std::_Exit(EXIT_FAILURE);
 }
 
 }  // namespace
 
-int RunWorker(int argc, char** argv, const EngineFactory& create_engine) {
-  double timeout = 0;
-  if (argc != 3 || !absl::SimpleAtod(argv[2], &timeout)) {
-    LogError("reins-worker is started by reins, not by hand. Example: reins run configs/quickstart.yaml");
-    return 2;
-  }
-  std::signal(SIGPIPE, SIG_IGN);
+int RunWorker(const EngineFactory& create_engine) {
   try {
-    Serve(argv[1], Seconds(timeout), create_engine);
+    Serve(AcceptLaunch("reins-worker"), create_engine);
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
     LogError(error.what());
-    return EXIT_FAILURE;
+    return dynamic_cast<const InputError*>(&error) != nullptr ? 2 : EXIT_FAILURE;
   }
 }
 

@@ -11,6 +11,8 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 #include <random>
+#include <sstream>
+#include <utility>
 
 #include "algorithms/checkpoints/checkpoint_policy.h"
 #include "algorithms/checkpoints/training_info.h"
@@ -25,70 +27,128 @@ namespace fs = std::filesystem;
 constexpr const char* kKey = "checkpointing.checkpoint_dir";
 constexpr const char* kLockFile = ".lock";
 constexpr const char* kStatusFile = "latest_checkpoint_status.json";
-constexpr const char* kPrivatePrefix = "tmp_step_";
+constexpr const char* kStagePrefix = "tmp_step_";
+constexpr const char* kGatePrefix = "tmp_gate_";
 
-int OpenLockFile(const fs::path& folder) {
-  std::error_code cause;
-  fs::create_directories(folder, cause);
-  const int descriptor = cause ? -1 : open((folder / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor >= 0) return descriptor;
-  if (!cause) cause.assign(errno, std::generic_category());
+[[noreturn]] void RefuseFolder(const fs::path& folder, const std::error_code& cause) {
   throw ConfigError(
       kKey, absl::StrCat("cannot write in ", folder.string(), ": ", cause.message(), "; choose another folder"));
 }
 
-}  // namespace
-
-CheckpointDir::CheckpointDir(const CheckpointingConfig& config, const ProgressSink& progress)
-    : config_(config), attempt_(std::random_device()()), lock_(OpenLockFile(config.checkpoint_dir)) {
-  absl::Cleanup unlock = [&] { close(lock_); };
-  Lock(progress);
-  RemoveLeftovers();
-  std::move(unlock).Cancel();
+int OpenLockFile(const fs::path& folder) {
+  const int descriptor = open((folder / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor < 0) RefuseFolder(folder, {errno, std::generic_category()});
+  return descriptor;
 }
 
-CheckpointDir::~CheckpointDir() { close(lock_); }
+// What the lock file says of whoever held it last.
+struct Holder {
+  explicit Holder(const fs::path& file) {
+    std::istringstream text(ReadFile(file));
+    std::getline(text, description);
+    text >> attempt.job >> attempt.number;
+  }
 
-// The file is never removed: a second job could then lock a new one while a third still held the old.
-void CheckpointDir::Lock(const ProgressSink& progress) const {
-  if (flock(lock_, LOCK_EX | LOCK_NB) != 0) {
-    if (errno == EWOULDBLOCK) {
-      throw ConfigError(kKey, absl::StrCat(path().string(), " is in use by another job", ReadFile(path() / kLockFile),
-                                           "; wait for it to end, or choose another folder"));
-    }
-    progress(absl::StrCat("Cannot lock ", path().string(), ": ", std::generic_category().message(errno),
+  std::string description;
+  AttemptId attempt;
+};
+
+}  // namespace
+
+// The gate comes before the lock, so that whoever takes the lock next finds it.
+CheckpointDir::CheckpointDir(const CheckpointingConfig& config, const AttemptId& attempt, const ProgressSink& progress)
+    : config_(config),
+      suffix_(absl::StrFormat("%08x", std::random_device()())),
+      gate_(path() / (kGatePrefix + suffix_)) {
+  std::error_code cause;
+  if (!fs::create_directories(gate_, cause)) RefuseFolder(path(), cause);
+  absl::Cleanup release = [&] { Release(); };
+  Lock(attempt, progress);
+  RemoveAll(kGatePrefix);
+  RemoveAll(kStagePrefix);
+  std::move(release).Cancel();
+}
+
+CheckpointDir::~CheckpointDir() {
+  RemoveAll(kStagePrefix);  // A replaced worker may have woken, and written again.
+  Release();
+}
+
+void CheckpointDir::Release() {
+  std::error_code ignored;
+  fs::remove_all(gate_, ignored);
+  close(lock_);
+}
+
+// Only a takeover removes the file. Otherwise a second job could lock a new one while a third still held the old.
+void CheckpointDir::Lock(const AttemptId& attempt, const ProgressSink& progress) {
+  lock_ = OpenLockFile(path());
+  const Holder holder(path() / kLockFile);
+  const bool same_job = !attempt.job.empty() && holder.attempt.job == attempt.job;
+  if (same_job && holder.attempt.number > attempt.number) throw Error("a later attempt at this job has taken over");
+
+  const auto try_lock = [&] { return flock(lock_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno; };
+  int error = try_lock();
+  if (error == EWOULDBLOCK && same_job) {  // Frozen or cut off, with the lock in its hand.
+    Remove(path() / kLockFile);
+    close(std::exchange(lock_, OpenLockFile(path())));
+    error = try_lock();
+  }
+  if (error == EWOULDBLOCK) {
+    throw ConfigError(kKey, absl::StrCat(path().string(), " is in use by another job", holder.description,
+                                         "; wait for it to end, or choose another folder"));
+  }
+  if (error != 0) {
+    progress(absl::StrCat("Cannot lock ", path().string(), ": ", std::generic_category().message(error),
                           ". Make sure that no other job writes there"));
   }
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
-  // Only for the message above, so a full disk may refuse it.
-  if (ftruncate(lock_, 0) == 0) dprintf(lock_, " (process %d on %s)", getpid(), host.data());
+  // A full disk may refuse this, and a finished run should still be found finished.
+  if (ftruncate(lock_, 0) != 0) return;
+  dprintf(lock_, " (process %d on %s)\n%s\n", getpid(), host.data(),
+          absl::StrCat(attempt.job, " ", attempt.number).c_str());
+  fsync(lock_);
 }
 
-void CheckpointDir::RemoveLeftovers() const {
-  std::error_code ignored;  // A worker that outlived its job may still write into its folder.
+void CheckpointDir::RemoveAll(std::string_view prefix) const {
+  std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(path(), ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(kPrivatePrefix) || (name.starts_with(kStatusFile) && name.ends_with(".unfinished"))) {
-      fs::remove_all(entry.path(), ignored);
-    }
+    if (entry.path().filename().string().starts_with(prefix) && entry.path() != gate_) Remove(entry.path());
   }
+}
+
+// What will not go, such as a file that a reader on NFS has open, is left to the next launch.
+void CheckpointDir::Remove(const fs::path& entry) const {
+  const fs::path doomed = gate_ / ("old_" + entry.filename().string());
+  std::error_code ignored;
+  fs::rename(entry, doomed, ignored);
+  fs::remove_all(doomed, ignored);
+}
+
+void CheckpointDir::RequireGate() const {
+  if (!fs::exists(gate_)) throw Error("another launch has taken over " + path().string());
+}
+
+void CheckpointDir::MoveOutOfGate(const fs::path& from, const fs::path& to) const {
+  RequireGate();  // Only for the message: the rename is the fence.
+  RenameDurably(gate_ / from, to);
 }
 
 fs::path CheckpointDir::FolderOf(int64_t step) const { return path() / absl::StrCat("step_", step); }
 
-fs::path CheckpointDir::PrivateName(int64_t step) const {
-  return path() / absl::StrFormat("%s%d.%08x", kPrivatePrefix, step, attempt_);
-}
-
+// Outside the gate, because a writer that makes its parent folders would bring a removed gate back.
 fs::path CheckpointDir::Stage(int64_t step) const {
-  fs::path folder = PrivateName(step);
+  RequireGate();
+  fs::path folder = path() / absl::StrCat(kStagePrefix, step, ".", suffix_);
   fs::create_directory(folder);
   return folder;
 }
 
 void CheckpointDir::Commit(const fs::path& staged, const LatestStatus& status) const {
-  RenameDurably(staged, FolderOf(status.step));
+  RequireGate();
+  RenameDurably(staged, gate_ / staged.filename());
+  MoveOutOfGate(staged.filename(), FolderOf(status.step));
   Prune();
   WriteStatus(status);
 }
@@ -108,10 +168,7 @@ void CheckpointDir::Prune() const {
   }
   const std::set<int64_t> kept = StepsToKeep(config_, values);
   for (const auto& [step, value] : values) {
-    if (kept.contains(step)) continue;
-    RenameDurably(checkpoints.at(step), PrivateName(step));
-    std::error_code ignored;  // NFS keeps a file that a reader has open. The next launch tries again.
-    fs::remove_all(PrivateName(step), ignored);
+    if (!kept.contains(step)) Remove(checkpoints.at(step));
   }
 }
 
@@ -136,11 +193,13 @@ LatestStatus CheckpointDir::ReadStatus(int64_t step) const {
 }
 
 void CheckpointDir::WriteStatus(const LatestStatus& status) const {
-  WriteJson(path() / kStatusFile, {{"last_checkpoint_step", status.step},
-                                   {"last_successful_ckpt_save_completion", std::time(nullptr)},
-                                   {"save_seconds", status.save_time.count()},
-                                   {"exhausted_epochs", status.exhausted_epochs},
-                                   {"model_folder", status.model_folder.string()}});
+  RequireGate();
+  WriteJson(gate_ / kStatusFile, {{"last_checkpoint_step", status.step},
+                                  {"last_successful_ckpt_save_completion", std::time(nullptr)},
+                                  {"save_seconds", status.save_time.count()},
+                                  {"exhausted_epochs", status.exhausted_epochs},
+                                  {"model_folder", status.model_folder.string()}});
+  MoveOutOfGate(kStatusFile, path() / kStatusFile);
 }
 
 }  // namespace reins

@@ -16,13 +16,15 @@ struct LatestStatus {
   std::filesystem::path model_folder;  // Where this step was exported, if it was.
 };
 
-// A job's hold on its checkpoint_dir. Every change to the folder is one rename, so a kill at any moment leaves each
-// step_<s> whole or absent. Failures throw Error. Calls must not overlap.
+// An attempt's hold on its checkpoint_dir. Every change to the folder is a rename, so a kill at any moment leaves each
+// step_<s> whole or absent. Each rename also leads into or out of a folder that is this attempt's alone, its gate,
+// which the next attempt removes first of all. So one that was frozen and replaced can change nothing when it wakes,
+// whatever it was in the middle of. Failures throw Error. Calls must not overlap.
 class CheckpointDir {
  public:
   // Makes the folder, locks it until this object or its process ends, and removes what earlier attempts left
   // unfinished. Throws InputError if another job holds the lock.
-  CheckpointDir(const CheckpointingConfig& config, const ProgressSink& progress);
+  CheckpointDir(const CheckpointingConfig& config, const AttemptId& attempt, const ProgressSink& progress);
   ~CheckpointDir();
   CheckpointDir(const CheckpointDir&) = delete;
   CheckpointDir& operator=(const CheckpointDir&) = delete;
@@ -44,13 +46,17 @@ class CheckpointDir {
   void WriteStatus(const LatestStatus& status) const;
 
  private:
-  void Lock(const ProgressSink& progress) const;
-  void RemoveLeftovers() const;
-  std::filesystem::path PrivateName(int64_t step) const;
+  void Lock(const AttemptId& attempt, const ProgressSink& progress);
+  void Release();
+  void RemoveAll(std::string_view prefix) const;
+  void Remove(const std::filesystem::path& entry) const;
+  void MoveOutOfGate(const std::filesystem::path& from, const std::filesystem::path& to) const;
+  void RequireGate() const;
 
   CheckpointingConfig config_;
-  uint32_t attempt_;
-  int lock_;
+  std::string suffix_;  // Random.
+  std::filesystem::path gate_;
+  int lock_ = -1;
 };
 
 }  // namespace reins

@@ -53,13 +53,14 @@ void CheckpointWriter::Begin(const Groups& groups, const TrainingInfo& info) {
   }
 }
 
-void CheckpointWriter::CommitInBackground() {
-  writing_ = std::async(std::launch::async, [this] {
+void CheckpointWriter::CommitInBackground(std::function<void()> on_commit) {
+  writing_ = std::async(std::launch::async, [this, on_commit = std::move(on_commit)] {
     try {
       Complete();
     } catch (const std::exception& cause) {
       Abandon(cause);
     }
+    on_commit();
   });
 }
 
@@ -97,8 +98,10 @@ void CheckpointWriter::Discard() {
 
 void CheckpointWriter::Abandon(const std::exception& cause) {
   Discard();
-  throw Error(absl::StrCat("saving step ", info_.total_steps, " failed: ", cause.what(), ". Earlier checkpoints in ",
-                           dir_.path().string(), " are unharmed"));
+  const std::string message = absl::StrCat("saving step ", info_.total_steps, " failed: ", cause.what(),
+                                           ". Earlier checkpoints in ", dir_.path().string(), " are unharmed");
+  if (dynamic_cast<const TransientError*>(&cause) != nullptr) throw TransientError(message);
+  throw Error(message);
 }
 
 bool CheckpointWriter::Busy() const {

@@ -27,7 +27,7 @@ class CheckpointWriter {
   void Begin(const Groups& groups, const TrainingInfo& info);
   // Starts to seal and commit what Begin copied. It is a second call so that the step's metrics can be logged in
   // between: a run that resumes from this step will not log them again.
-  void CommitInBackground();
+  void CommitInBackground(std::function<void()> on_commit);
 
   bool Busy() const;
   void ThrowIfFailed();  // Does not wait.

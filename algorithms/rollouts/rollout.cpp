@@ -9,6 +9,7 @@
 
 #include "algorithms/streams.h"
 #include "base/error.h"
+#include "base/pulse.h"
 
 namespace reins {
 namespace {
@@ -190,6 +191,7 @@ void RolloutSource::Grade(Group& group, int64_t first_sample) const {
     conversations[i].messages.push_back({"assistant", replies[i].text});
   }
   std::vector<Feedback> feedback = data_.environment->Step(conversations);
+  Pulse();
   for (size_t i = 0; i < replies.size(); ++i) replies[i].feedback = std::move(feedback.at(i));
 }
 

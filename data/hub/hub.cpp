@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/logging.h"
+#include "base/pulse.h"
 #include "data/hub/download_bar.h"
 
 namespace reins {
@@ -196,6 +197,7 @@ void HubModel::Store(const std::string& file, const HttpReply& description) {
         if (!std::exchange(told, true)) LogInfo("Waiting for another process to download " + file);
         ThrowIfStopped();
         std::this_thread::sleep_for(100ms);
+        Pulse();  // The other download has time-outs of its own.
       });
 }
 
@@ -209,8 +211,9 @@ void HubModel::Download(const std::string& file, const std::string& etag, int64_
       fs::remove(partial);
       // What an earlier launch left may have been the damaged part.
       if (resumed && ++failures < kMostAttempts) continue;
-      throw Error(absl::StrCat(file, " of ", name_, " arrived damaged: it does not match the hub's size and checksum. ",
-                               "Try again, and check any proxy"));
+      throw TransientError(absl::StrCat(file, " of ", name_,
+                                        " arrived damaged: it does not match the hub's size and checksum. ",
+                                        "Try again, and check any proxy"));
     }
     // A connection that keeps dropping is tolerated for as long as each one gets further.
     if (BytesIn(partial) > furthest) {
@@ -238,6 +241,7 @@ HttpReply HubModel::ResumeDownload(const std::string& file, int64_t size, const 
     if (size >= 0 && done > size) throw Error(absl::StrCat(file, " of ", name_, " is longer than the hub says"));
     if (!(stream << bytes << std::flush)) FailWriting(partial);
     bar.Show(done);
+    Pulse();
   };
   return Follow({.url = Url(commit_, file), .patience = settings_.download_patience, .body = take, .first_byte = done});
 }
@@ -272,7 +276,7 @@ std::string HubModel::Explain(const HttpReply& reply) const {
 
 void HubModel::Fail(const HttpReply& reply) const {
   const std::string message = absl::StrCat("cannot download ", name_, ": ", Explain(reply));
-  if (MayPass(reply)) throw Error(message);
+  if (MayPass(reply)) throw TransientError(message);
   throw InputError(message);
 }
 

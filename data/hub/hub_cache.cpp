@@ -20,6 +20,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/pulse.h"
 
 namespace reins {
 namespace {
@@ -51,6 +52,7 @@ std::string HexDigest(const EVP_MD* kind, const std::string& prefix, const fs::p
   std::vector<char> chunk(size_t{1} << 20U);
   while (stream.read(chunk.data(), std::ssize(chunk)).gcount() > 0) {
     EVP_DigestUpdate(context.get(), chunk.data(), stream.gcount());
+    Pulse();
   }
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/pulse.h"
 
 namespace reins {
 namespace {
@@ -94,6 +95,7 @@ class JsonFile {
   }
 
   void Take(std::string_view text, const Extent& extent, const char* holder) {
+    Pulse();
     if (!extent.within_limits) {
       Fail(absl::StrCat("a row may have at most ", kMostLevels, " levels and ", kMostFields, " fields"));
     }

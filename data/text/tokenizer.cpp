@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/pulse.h"
 #include "data/text/added_tokens.h"
 #include "data/text/bpe.h"
 #include "data/text/pre_tokenizer.h"
@@ -92,6 +93,7 @@ Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
 }
 
 Tokens Tokenizer::Encode(std::string_view text) const {
+  Pulse();
   if (text.size() > kMaxTextBytes) throw InputError("the text is over 1 GiB, too long to tokenize in one piece");
   if (const size_t broken = FindBrokenUtf8(text); broken != std::string_view::npos) {
     throw InputError(absl::StrCat("the text is not UTF-8 at byte ", broken + 1, "; save it as UTF-8"));

@@ -1,5 +1,7 @@
 #include "engine/model/block.h"
 
+#include "base/pulse.h"
+
 namespace reins {
 
 Block::Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights& weights,
@@ -41,6 +43,7 @@ BlockActivations Block::Activate(const Stream& stream, const RowContext& rows, c
   kernels_.AddNorm(a.input, output_.Forward(a.attended, rows.dropout), mlp_norm_.value, shape_.norm_epsilon,
                    a.mlp_input, a.mlp_normed);
   gate_up_.Forward(a.mlp_normed, a.gate_up, rows.dropout);
+  Pulse();
   return a;
 }
 
@@ -68,6 +71,7 @@ void Block::Backward(const BlockActivations& activations, const Tensor& position
   kernels_.RotateBackward(a.qkv, rotation, attention.Backward(rotated, a.attended, a.attention_saved, d_attended));
   gradient.rounded = qkv_.Backward(a.normed, a.qkv, dropout);
   kernels_.AddNormBackward(a.input, attention_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
+  Pulse();
 }
 
 }  // namespace reins

@@ -1,5 +1,6 @@
 #include "engine/model/decoder.h"
 
+#include "base/pulse.h"
 #include "engine/model/rotation_table.h"
 
 namespace reins {
@@ -65,6 +66,7 @@ Tensor Decoder::Backward(const Tensor& d_hidden, const Pass& pass, const ForestA
 Tensor Decoder::Logits(const Tensor& hidden, DropoutKey dropout) const {
   Tensor logits = at::empty({hidden.size(0), head_.Outputs()}, hidden.options().dtype(at::kFloat));
   head_.Forward(hidden, logits, dropout);
+  Pulse();
   return logits;
 }
 

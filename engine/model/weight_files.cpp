@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/pulse.h"
 #include "base/safetensors.h"
 #include "engine/model/weights.h"
 
@@ -43,6 +44,7 @@ void CopyExactly(const std::filesystem::path& folder, const StoredTensors& store
     const Tensor bytes = at::from_blob(const_cast<char*>(tensor.bytes.data()), {std::ssize(tensor.bytes)}, at::kByte);
     const Tensor moved = bytes.to(flat.device(), at::kByte, /*non_blocking=*/false, /*copy=*/true);
     View(flat, range).copy_(moved.view(TypeOf(tensor)).view(range.shape));
+    Pulse();
   }
   // Ignoring a tensor would silently train another model than the one in the files.
   for (const auto& [name, tensor] : stored) {

@@ -380,7 +380,7 @@ TEST_F(Checkpoint, FilesMayMove) {
 
 TEST_F(Checkpoint, TwoJobsCannotShareAFolder) {
   {
-    const CheckpointDir held({.checkpoint_dir = Checkpoints()}, [](const std::string& /*line*/) {});
+    const CheckpointDir held({.checkpoint_dir = Checkpoints()}, {"another", 1}, [](const std::string& /*line*/) {});
     const fs::path staged = held.Stage(1);
     EXPECT_THAT(Refusal([&] { Relaunch(); }), HasSubstr(absl::StrCat("another job (process ", getpid())));
     EXPECT_EQ(loads_, 0);

@@ -41,7 +41,12 @@ class LoopTest : public ::testing::Test {
     };
     PreparedJob job = PrepareJob(config, progress);
     job.model.fingerprint = weights_fingerprint_;
-    return RunJob(job, {fake_.clock, fake_.clock.Now(), stop_, progress, load_groups});
+    std::optional<Seconds> save_by;
+    if (const auto limit = config.checkpointing.must_save_by_seconds) {
+      save_by = fake_.clock.Now() + std::chrono::seconds(*limit);
+    }
+    return RunJob(job, {fake_.clock, save_by, stop_, progress, load_groups, attempt_,
+                        [&](const Standing& standing) { standing_ = standing; }});
   }
 
   // Goes on from whatever the launches before it saved.
@@ -95,6 +100,8 @@ class LoopTest : public ::testing::Test {
   std::vector<std::string> progress_;
   std::string launch_ = "exp_001";  // The one whose logs are read.
   std::string weights_fingerprint_;
+  AttemptId attempt_;
+  Standing standing_;
   Seconds load_time_{0};
   int loads_ = 0;
 };

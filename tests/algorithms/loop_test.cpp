@@ -274,7 +274,7 @@ TEST_F(Loop, ABenchmarkRunsItsWorkloadWithNoText) {
       "bench: {model: '%s', prompts: 3, generations: 2, prompt_tokens: 10, median: 20, sigma: 0.5, cap: 30, steps: 2}\n"
       "logger: {log_dir: '%s'}",
       folder_.PathOf("model"), folder_.PathOf("logs")));
-  const JobResult result = RunConfig(config);
+  RunConfig(config);
 
   EXPECT_EQ(fake_.calls, "generate reference update generate reference update ");
   for (const FakeGroups::Update& update : fake_.updates) {
@@ -288,7 +288,7 @@ TEST_F(Loop, ABenchmarkRunsItsWorkloadWithNoText) {
   EXPECT_EQ(request.max_new_tokens, 30);
   EXPECT_THAT(request.prompt, AllOf(::testing::SizeIs(10), Each(::testing::Lt(264))));
   EXPECT_NE(request.prompt, fake_.submitted.at(1).at(0).prompt);
-  EXPECT_EQ(result.step_metrics.at(1).at("timing/train/total_step_time"), 3.5);
+  EXPECT_EQ(standing_.metrics.at("timing/train/total_step_time"), 3.5);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ void AtExit() {
 }  // namespace
 }  // namespace reins
 
-int main(int argc, char** argv) {
+int main() {
   std::atexit(reins::AtExit);
-  return reins::RunWorker(argc, argv, reins::Create);
+  return reins::RunWorker(reins::Create);
 }

@@ -1,4 +1,4 @@
-#include "controller/remote_groups.h"
+#include "controller/driver/remote_groups.h"
 
 #include "base/error.h"
 #include "proto/chunks.h"

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "algorithms/groups.h"
-#include "controller/worker_link.h"
+#include "controller/driver/worker_link.h"
 #include "data/models/model.h"
 #include "spec/config/job_config.h"
 

@@ -1,0 +1,56 @@
+#include "controller/agent/agent.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+
+#include "base/error.h"
+#include "base/logging.h"
+#include "cli/job_command.h"
+#include "cli/signals.h"
+#include "controller/client/controller_channel.h"
+#include "controller/client/credentials.h"
+#include "controller/service/node_table.h"
+
+namespace reins {
+namespace {
+
+std::optional<int> DeviceCount(const Arguments& arguments) {
+  if (!arguments.Has("--devices")) return std::nullopt;
+  const std::string& text = arguments.Value("--devices");
+  if (int count = 0; absl::SimpleAtoi(text, &count) && count >= 1 && count <= kMaxDevicesPerNode) return count;
+  throw InputError(absl::StrCat("--devices is ", text, "; give a whole number from 1 to ", kMaxDevicesPerNode));
+}
+
+int Agent(const Arguments& arguments) {
+  const StopSignals signals;
+  ControllerChannel controller(CredentialsOf(arguments));
+  const std::string name = arguments.Has("--name") ? arguments.Value("--name") : ThisHost();
+  RequireNodeName(name);
+  const std::optional<int> count = DeviceCount(arguments);
+  const AgentSettings settings{name, arguments.Has("--cpu") ? Devices::Cpus(count.value_or(1)) : Devices::Gpus(count),
+                               Programs::BesideThisOne(), LogWithTime};
+  if (!exists(settings.programs.worker)) {
+    throw InputError(settings.programs.worker.string() + " is missing; it must stay beside reins");
+  }
+
+  std::atomic<Departure> departure = Departure::kStay;
+  const std::jthread relay =
+      signals.Relay([&] { departure = Departure::kOnceSaved; }, [&] { departure = Departure::kAtOnce; });
+  RunAgent(settings, controller, departure);
+  return kExitSuccess;
+}
+
+const CommandRegistration kRegistration({
+    .name = "agent",
+    .summary = "Offer this node to a controller. Ctrl-C lets its jobs save, and leaves",
+    .example = "reins agent --credentials ~/reins-state/credentials.json",
+    .parameters = ClientParameters({
+        {"--devices", "How many GPUs to offer (default: all), or CPU workers (default: 1)", Parameter::kOptional},
+        {"--cpu", "Offer CPUs instead of GPUs", Parameter::kFlag},
+        {"--name", "The node's name (default: the host's)", Parameter::kOptional},
+    }),
+    .run = Agent,
+});
+
+}  // namespace
+}  // namespace reins

@@ -1,0 +1,195 @@
+#include "controller/driver/driver.h"
+
+#include <absl/strings/str_cat.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <deque>
+#include <thread>
+
+#include "algorithms/job.h"
+#include "base/error.h"
+#include "base/logging.h"
+#include "base/pulse.h"
+#include "controller/driver/remote_groups.h"
+#include "controller/driver/watchdog.h"
+#include "proto/heartbeat.h"
+#include "proto/lifeline.h"
+#include "proto/rpc.h"
+
+namespace reins {
+namespace {
+
+using Result = proto::DriverState::Result;
+
+static_assert(Result::FINISHED == static_cast<int>(Outcome::kFinished) &&
+              Result::STOPPED == static_cast<int>(Outcome::kStopped) &&
+              Result::DEADLINE == static_cast<int>(Outcome::kDeadline));
+
+// How soon a signal is seen.
+constexpr Seconds kLookInterval{0.05};
+
+Result MakeResult(Result::Kind kind, const std::string& message = "") {
+  Result result;
+  result.set_kind(kind);
+  result.set_message(message.substr(0, kMaxErrorBytes));
+  return result;
+}
+
+// The main thread runs the job, and a second one keeps watch: it talks to the agent, and can end the process however
+// stuck the first is.
+class Driver {
+ public:
+  explicit Driver(proto::ProcessLaunch launch)
+      : launch_(std::move(launch)), timeout_(launch_.heartbeat_timeout_seconds()) {
+    const proto::AttemptLaunch& attempt = launch_.attempt();
+    if (attempt.has_save_in_seconds()) save_by_ = clock_.Now() + Seconds(attempt.save_in_seconds());
+    for (int rank = 0; rank < attempt.needs().nodes() * attempt.needs().devices_per_node(); ++rank) {
+      links_.emplace_back(AccessOf(attempt.keys()), timeout_);
+    }
+  }
+
+  [[noreturn]] void Run() {
+    try {
+      const JobConfig config = ParseJobConfig(launch_.attempt().submission().resolved_config());
+      std::thread(&Driver::KeepWatch, this, Seconds(config.cluster.stall_timeout_seconds)).detach();
+      const JobResult result = Drive(config);
+      Change([&](proto::DriverState& state) { state.mutable_progress()->set_model_folder(result.model_folder); });
+      for (WorkerLink& link : links_) link.Dismiss();
+      Exit(MakeResult(static_cast<Result::Kind>(result.outcome)));
+    } catch (const InputError& error) {
+      Fail(Result::BAD_INPUT, error);
+    } catch (const TransientError& error) {
+      Fail(Result::TRANSIENT, error);
+    } catch (const std::exception& error) {
+      Fail(Result::FAILED, error);
+    }
+  }
+
+ private:
+  JobResult Drive(const JobConfig& config) {
+    PreparedJob job = PrepareJob(config, LogInfo);
+    FetchWeights(job.model, &ended_);
+    RemoteGroups groups;
+    const auto load_groups = [&] {
+      groups = LoadGroups(links_.front(), config, job.model, [this] {
+        Change(
+            [](proto::DriverState& state) { state.mutable_progress()->set_first_token_at(WallClock().Now().count()); });
+      });
+      training_ = true;
+      Change([&](proto::DriverState& state) { state.mutable_progress()->set_device(groups.device); });
+      LogInfo((config.Trains() ? "Training on " : "Evaluating on ") + groups.device + ": " + groups.memory_plan);
+      return groups.View();
+    };
+    return RunJob(job, {.clock = clock_,
+                        .save_by = save_by_,
+                        .stop = stop_,
+                        .progress = LogInfo,
+                        .load_groups = load_groups,
+                        .attempt = {launch_.attempt().job_uid(), launch_.attempt().number()},
+                        .observer = std::bind_front(&Driver::Observe, this)});
+  }
+
+  void Observe(const Standing& standing) {
+    Change([&](proto::DriverState& state) {
+      proto::Progress& progress = *state.mutable_progress();
+      progress.set_log_folder(standing.log_folder);
+      progress.set_step(standing.step);
+      progress.set_last_step(standing.last_step);
+      progress.set_checkpoint_step(standing.checkpoint_step);
+      for (const auto& [name, value] : standing.metrics) (*progress.mutable_metrics())[name] = value;
+    });
+  }
+
+  void Change(const std::function<void(proto::DriverState&)>& change) {
+    const std::lock_guard lock(mutex_);
+    change(state_);
+    SendPacket(kLifelineDescriptor, state_);
+  }
+
+  [[noreturn]] void KeepWatch(Seconds stall_timeout) {
+    const AwakeClock clock(timeout_);
+    Watchdog watchdog(stall_timeout, clock.Now());
+    for (Seconds heard = clock.Now(); !ended_;) {
+      if (!AwaitAgent(kLookInterval)) Orphan("the reins process that started it has died");
+      for (proto::DriverOrders orders; ReceivePacket(kLifelineDescriptor, orders); heard = clock.Now()) Obey(orders);
+      if (clock.Now() - heard > timeout_) Orphan(absl::StrCat("no heartbeat came for ", timeout_.count(), " s"));
+
+      std::vector<WorkerLink::Signs> signs;
+      for (WorkerLink& link : links_) signs.push_back(link.signs());
+      if (StopSignalIsPending() || std::ranges::any_of(signs, &WorkerLink::Signs::asked_to_stop)) Stop();
+      if (const std::optional<proto::Fault> fault = watchdog.Look(clock.Now(), pulses, signs)) {
+        Change([&](proto::DriverState& state) { *state.mutable_fault() = *fault; });
+      }
+    }
+    std::this_thread::sleep_for(kAbortGrace);
+    Exit(ending_);
+  }
+
+  void Obey(const proto::DriverOrders& orders) {
+    for (int rank = 0; rank < orders.worker_addresses_size(); ++rank) {
+      if (!orders.worker_addresses(rank).empty()) links_.at(rank).Connect(orders.worker_addresses(rank));
+    }
+    if (!orders.abort().empty()) End(MakeResult(Result::TRANSIENT, orders.abort()));
+    if (orders.stop()) Stop();
+    Change([](proto::DriverState&) {});  // The answer to the heartbeat.
+  }
+
+  void Orphan(const std::string& cause) {
+    if (ended_) return;
+    const std::string message = absl::StrCat("the job's driver (pid ", getpid(), ") has lost its controller: ", cause);
+    SayLastWords(message);
+    End(MakeResult(Result::TRANSIENT, message));
+  }
+
+  void Stop() {
+    if (stop_.exchange(true) || ended_) return;
+    if (training_) {
+      LogInfo("Stopping after this step");
+    } else {
+      End(MakeResult(Result::STOPPED, "the job was stopped before it began to train"));
+    }
+  }
+
+  // Makes the main thread unwind, which records the failure and removes an unfinished save.
+  void End(const Result& ending) {
+    if (ended_) return;
+    ending_ = ending;
+    ended_ = true;
+    for (WorkerLink& link : links_) link.End(ending.message());
+  }
+
+  // Once the attempt has been ended, whatever the main thread throws only follows from that.
+  [[noreturn]] void Fail(Result::Kind kind, const std::exception& error) {
+    Exit(ended_ ? ending_ : MakeResult(kind, error.what()));
+  }
+
+  [[noreturn]] void Exit(const Result& result) {
+    mutex_.lock();  // For good: only one thread exits.
+    *state_.mutable_result() = result;
+    pollfd lifeline{.fd = kLifelineDescriptor, .events = POLLOUT};
+    poll(&lifeline, 1, static_cast<int>(1000 * timeout_.count()));
+    SendPacket(kLifelineDescriptor, state_);
+    std::_Exit(EXIT_SUCCESS);
+  }
+
+  const proto::ProcessLaunch launch_;
+  const Seconds timeout_;
+  const SteadyClock clock_;
+  std::optional<Seconds> save_by_;
+  std::deque<WorkerLink> links_;  // By rank.
+
+  std::atomic<bool> training_ = false;
+  std::atomic<bool> stop_ = false;
+  std::atomic<bool> ended_ = false;
+  Result ending_;  // Written once, before `ended_`.
+
+  std::mutex mutex_;
+  proto::DriverState state_;
+};
+
+}  // namespace
+
+void RunDriver() { Driver(AcceptLaunch("reins driver")).Run(); }
+
+}  // namespace reins

@@ -1,0 +1,411 @@
+#include "controller/service/controller.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "controller/job_words.h"
+#include "controller/service/job_life.h"
+#include "proto/heartbeat.h"
+
+namespace reins {
+namespace {
+
+using proto::Job;
+
+constexpr int kMostListed = 1000;
+constexpr Seconds kFollowPatience{3};
+
+std::string FirstLine(const std::string& text) { return text.substr(0, text.find('\n')); }
+
+}  // namespace
+
+Controller::Controller(ControllerSettings settings, const Clock& awake, const Clock& wall)
+    : settings_(std::move(settings)),
+      awake_(awake),
+      wall_(wall),
+      store_(settings_.store),
+      nodes_(store_, settings_.heartbeat_timeout, awake.Now()) {
+  for (proto::StoredJob& job : store_.Unended()) {
+    if (job.has_attempt()) attempts_.try_emplace(job.job().id(), job);
+    unended_[job.job().id()].Swap(&job);
+  }
+  if (!unended_.empty()) {
+    settings_.log(absl::StrCat("Picking up ", attempts_.size(), " running and ", unended_.size() - attempts_.size(),
+                               " queued jobs"));
+  }
+}
+
+proto::Job Controller::Submit(const proto::Submission& submission) {
+  proto::StoredJob job = NewJob(submission, Now());
+  const std::lock_guard lock(mutex_);
+  if (const std::optional<uint64_t> earlier = store_.FindByKey(submission.key())) {
+    if (store_.SubmissionOf(*earlier).resolved_config() == submission.resolved_config()) return Load(*earlier).job();
+    throw InputError(absl::StrCat("job ", *earlier, " has this key and another config; choose another key"));
+  }
+  if (unended_.size() >= kMaxUnendedJobs) throw Error(absl::StrCat("the queue is full, at ", kMaxUnendedJobs, " jobs"));
+  store_.Add(submission, job);
+  unended_[job.job().id()] = job;
+  schedule_at_ = 0;
+  Settle();
+  return Load(job.job().id()).job();
+}
+
+proto::Job Controller::Cancel(uint64_t id, bool at_once) {
+  const std::lock_guard lock(mutex_);
+  proto::StoredJob job = Load(id);
+  CancelJob(job, at_once, Now());
+  Save(job);
+  Settle();
+  return Load(id).job();
+}
+
+proto::Job Controller::Resume(uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  proto::StoredJob job = Load(id);
+  ResumeJob(job, Now());
+  Save(job);
+  Settle();
+  return Load(id).job();
+}
+
+proto::Node Controller::Drain(const std::string& name, bool undo) {
+  RequireNodeName(name);
+  const std::lock_guard lock(mutex_);
+  if (!nodes_.entries().contains(name)) throw InputError("there is no node " + name + "; `reins nodes` lists them");
+  nodes_.SetDrained(name, !undo);
+  schedule_at_ = 0;
+  Settle();
+  return Describe(nodes_.entries().at(name));
+}
+
+proto::NodeOrders Controller::Sync(const proto::NodeReport& report) {
+  std::unique_lock lock(mutex_);
+  proto::NodeOrders orders;
+  std::string name;
+  if (NodeEntry* entry = nodes_.Admit(report, awake_.Now())) {
+    name = entry->node.name();
+    if (report.sequence() > entry->sequence) Hear(*entry, report);
+    if (entry->leaving && report.attempts().empty() && TenantsOf(*entry).empty()) {
+      nodes_.Remove(name);
+      settings_.log(absl::StrCat("Node ", name, " has left"));
+      orders.set_dismissed(true);
+    }
+  } else {
+    orders.set_dismissed(report.leaving());
+  }
+
+  const auto has_news = [&] {
+    const NodeEntry* entry = nodes_.FindLiving(name, report.instance());
+    if (entry != nullptr) orders = OrdersFor(*entry);
+    orders.set_fingerprint(std::hash<std::string>()(orders.SerializeAsString()) | 1U);
+    return orders.fingerprint() != report.orders_fingerprint() || closed_ ||
+           (entry != nullptr && entry->sequence != report.sequence());
+  };
+  const Seconds interval = HeartbeatInterval(settings_.heartbeat_timeout);
+  if (name.empty()) {
+    // It asks again soon, whatever it was told before.
+    if (!report.leaving()) orders_changed_.wait_for(lock, interval / 4, [&] { return closed_; });
+  } else {
+    orders_changed_.wait_for(lock, interval, has_news);
+  }
+  orders.set_heartbeat_timeout_seconds(settings_.heartbeat_timeout.count());
+  return orders;
+}
+
+void Controller::Hear(NodeEntry& entry, const proto::NodeReport& report) {
+  const std::string name = entry.node.name();
+  if (entry.sequence == 0 || entry.lost) settings_.log(absl::StrCat("Node ", name, " has joined"));
+  std::set<int32_t> in_use;
+  for (const proto::AttemptReport& attempt : report.attempts()) {
+    if (!attempt.done()) in_use.insert(attempt.devices().begin(), attempt.devices().end());
+  }
+  bool changed = entry.sequence == 0 || entry.lost || entry.leaving != report.leaving() || entry.in_use != in_use;
+  if (changed) schedule_at_ = 0;
+  entry = {report.node(), report.instance(), report.sequence(), awake_.Now(), report.leaving(), false, in_use};
+  entry.node.set_name(name);
+  entry.node.set_heard_at(Now());
+
+  for (const auto& [id, share] : TenantsOf(entry)) {
+    proto::StoredJob& job = unended_.at(id);
+    const auto own = std::ranges::find(report.attempts(), Attempt::IdOf(job), &proto::AttemptReport::id);
+    const auto known = [&] { return std::pair(job.job().progress().log_folder(), job.attempt().abort()); };
+    const auto before = known();
+    const std::vector<std::string> lines =
+        attempts_.at(id).Hear(job, share, own == report.attempts().end() ? nullptr : &*own, Now());
+    if (!lines.empty() || known() != before) AddToLog(job, lines);
+    changed = true;
+  }
+  if (changed) Settle();
+}
+
+proto::NodeOrders Controller::OrdersFor(const NodeEntry& entry) {
+  proto::NodeOrders orders;
+  orders.set_name(entry.node.name());
+  for (const auto& [id, share] : TenantsOf(entry)) {
+    const proto::StoredJob& job = unended_.at(id);
+    proto::AttemptOrders& order = *orders.add_attempts();
+    order.set_id(Attempt::IdOf(job));
+    *order.mutable_driver() = attempts_.at(id).Orders(job);
+    if (!attempts_.at(id).Launched(share) && job.attempt().abort().empty()) {
+      *order.mutable_launch() = LaunchOf(job, share, store_.SubmissionOf(id), Now());
+    }
+  }
+  return orders;
+}
+
+std::vector<Controller::Tenant> Controller::TenantsOf(const NodeEntry& entry) const {
+  std::vector<Tenant> tenants;
+  for (const auto& [id, attempt] : attempts_) {
+    const auto& instances = unended_.at(id).attempt().instances();
+    const auto own = std::ranges::find(instances, entry.instance);
+    if (own != instances.end()) tenants.push_back({id, static_cast<int>(own - instances.begin())});
+  }
+  return tenants;
+}
+
+void Controller::Tick() {
+  const std::lock_guard lock(mutex_);
+  Settle();
+}
+
+void Controller::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  orders_changed_.notify_all();
+  logs_changed_.notify_all();
+}
+
+// Does all that the present state calls for, so whatever fails here is simply due again at the next tick.
+void Controller::Settle() {
+  try {
+    for (const std::string& name : nodes_.FindLost(awake_.Now())) {
+      settings_.log(absl::StrCat("Node ", name, " is lost: it sent no heartbeat for ",
+                                 settings_.heartbeat_timeout.count(), " s"));
+      schedule_at_ = 0;
+    }
+    for (auto next = attempts_.begin(); next != attempts_.end();) Conclude((next++)->first);
+    if (schedule_at_ && Now() >= *schedule_at_) Schedule();
+    store_failure_.clear();
+  } catch (const std::exception& error) {
+    if (std::exchange(store_failure_, error.what()) != error.what()) {
+      settings_.log("error: no job can start or end until the job store can be written: " + store_failure_);
+    }
+  }
+  orders_changed_.notify_all();
+}
+
+void Controller::Conclude(uint64_t id) {
+  Attempt& attempt = attempts_.at(id);
+  proto::StoredJob& job = unended_.at(id);
+  for (int share = 0; share < job.job().shares_size(); ++share) {
+    const std::string& name = job.job().shares(share).node();
+    const NodeEntry* node = nodes_.FindLiving(name, job.attempt().instances(share));
+    if (node == nullptr) {
+      const bool replaced = nodes_.entries().contains(name) && !nodes_.entries().at(name).lost;
+      attempt.LoseShare(job, share,
+                        replaced ? "has a new agent"
+                                 : absl::StrCat("sent no heartbeat for ", settings_.heartbeat_timeout.count(), " s"));
+    } else if (node->leaving || (nodes_.Drained(name) && !job.job().checkpoint_dir().empty())) {
+      if (MoveJob(job, absl::StrCat("node ", name, node->leaving ? " is leaving" : " is being drained"))) {
+        AddToLog(job, {"Moving, because " + job.job().reason()});
+      }
+    }
+  }
+  const std::optional<Verdict> verdict = attempt.Ended(job);
+  if (!verdict) return;
+
+  proto::StoredJob next = job;
+  const std::string note = EndAttempt(next, *verdict, Now());
+  const bool restarts = next.job().restarts() > job.job().restarts();
+  Save(next);
+  if (!note.empty()) AddToLog(next, absl::StrSplit(note, '\n'));
+  restarts_ += restarts ? 1 : 0;
+  failures_ += next.job().state() == Job::FAILED ? 1 : 0;
+  if (!verdict->message.empty()) settings_.abandoned(next.job().progress(), verdict->message);
+  settings_.log(absl::StrCat("Job ", id, " is ", NameOf(next.job().state()), verdict->message.empty() ? "" : ": ",
+                             FirstLine(verdict->message)));
+}
+
+void Controller::Schedule() {
+  // A job that leaves the choice to Reins would rather wait for a GPU than take days on CPUs.
+  proto::DeviceKind automatic = proto::ANY_DEVICE;
+  for (const auto& [name, entry] : nodes_.entries()) {
+    if (automatic != proto::CUDA) automatic = entry.node.kind();
+  }
+  const auto kind_of = [&](const Job& job) {
+    return job.needs().kind() == proto::ANY_DEVICE ? automatic : job.needs().kind();
+  };
+
+  std::unordered_map<std::string_view, uint64_t> folder_users;
+  for (const auto& [id, attempt] : attempts_) folder_users[unended_.at(id).job().checkpoint_dir()] = id;
+  std::optional<double> next_look;
+  std::vector<WaitingJob> waiting;
+  const double now = Now();
+  for (auto& [id, stored] : unended_) {
+    Job& job = *stored.mutable_job();
+    if (job.state() != Job::QUEUED) continue;
+    const uint64_t user = folder_users.try_emplace(job.checkpoint_dir(), id).first->second;
+    if (user != id && !job.checkpoint_dir().empty()) {
+      job.set_reason(absl::StrCat("job ", user,
+                                  " has the same checkpointing.checkpoint_dir, so this one waits for it, ",
+                                  "and then goes on from its checkpoints"));
+    } else if (stored.not_before() > now) {
+      next_look = std::min(stored.not_before(), next_look.value_or(stored.not_before()));
+    } else {
+      waiting.push_back({id, job.priority(), job.started_at() > 0, kind_of(job), job.needs().nodes(),
+                         job.needs().devices_per_node(), stored.avoided_node()});
+    }
+  }
+
+  const Placements placements = queue_.Place(std::move(waiting), OpenNodes());
+  for (const auto& [id, reason] : placements.waiting)
+    unended_.at(id).mutable_job()->set_reason(placements.reasons[reason]);
+  for (const auto& [id, shares] : placements.starts) Start(id, kind_of(unended_.at(id).job()), shares);
+  schedule_at_ = next_look;
+}
+
+std::vector<OpenNode> Controller::OpenNodes() const {
+  std::vector<OpenNode> open;
+  for (const auto& [name, entry] : nodes_.entries()) {
+    if (!nodes_.TakesJobs(entry)) continue;
+    const proto::Node node = Describe(entry);
+    open.push_back({name, node.kind(), node.devices_size()});
+    for (int32_t device = 0; device < node.devices_size(); ++device) {
+      if (node.devices(device).job() == 0 && !entry.in_use.contains(device)) open.back().free.push_back(device);
+    }
+  }
+  return open;
+}
+
+void Controller::Start(uint64_t id, proto::DeviceKind kind, const std::vector<proto::Share>& shares) {
+  std::vector<std::string> names;
+  std::vector<std::string> instances;
+  for (const proto::Share& share : shares) {
+    names.push_back(share.node());
+    instances.push_back(nodes_.entries().at(share.node()).instance);
+  }
+  proto::StoredJob job = unended_.at(id);
+  BeginAttempt(job, kind, shares, instances, Now());
+  Save(job);
+  const std::string where = absl::StrCat("attempt ", job.job().attempts(), " on ", absl::StrJoin(names, ", "));
+  settings_.log(absl::StrCat("Job ", id, " is running: ", where));
+  if (settings_.store) AddToLog(job, {"Starting " + where});  // A private cluster has no other node to tell it from.
+}
+
+proto::StoredJob Controller::Load(uint64_t id) {
+  if (const auto found = unended_.find(id); found != unended_.end()) return found->second;
+  std::optional<proto::StoredJob> job = store_.Find(id);
+  if (!job) throw InputError(absl::StrCat("there is no job ", id, "; `reins jobs` lists them"));
+  return *std::move(job);
+}
+
+void Controller::Save(const proto::StoredJob& job) {
+  store_.Update(job);
+  const uint64_t id = job.job().id();
+  if (job.has_attempt()) {
+    attempts_.try_emplace(id, job);
+  } else {
+    attempts_.erase(id);
+  }
+  if (HasEnded(job.job())) {
+    unended_.erase(id);
+  } else {
+    unended_[id] = job;
+  }
+  schedule_at_ = 0;
+  logs_changed_.notify_all();
+}
+
+void Controller::AddToLog(const proto::StoredJob& job, const std::vector<std::string>& lines) {
+  try {
+    store_.UpdateLazily(job, lines, Now());
+  } catch (const std::exception& error) {
+    // A full disk here must not end a heartbeat, and with it the jobs.
+    if (!std::exchange(losing_lines_, true))
+      settings_.log(absl::StrCat("error: log lines are being lost: ", error.what()));
+    return;
+  }
+  losing_lines_ = false;
+  logs_changed_.notify_all();
+}
+
+ClusterSummary Controller::Summary() {
+  const std::lock_guard lock(mutex_);
+  ClusterSummary summary{.jobs_in_state = store_.CountByState(), .restarts = restarts_, .failures = failures_};
+  for (const auto& [id, stored] : unended_) {
+    if (stored.job().state() == Job::RUNNING) {
+      summary.running.push_back(stored.job());
+    } else if (summary.longest_queued_since == 0 || stored.queued_at() < summary.longest_queued_since) {
+      summary.longest_queued_since = stored.queued_at();
+    }
+  }
+  return summary;
+}
+
+proto::Job Controller::Get(uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  return Load(id).job();
+}
+
+proto::JobList Controller::List(const proto::ListRequest& request) {
+  if (request.limit() < 1 || request.limit() > kMostListed) {
+    throw InputError(absl::StrCat("a listing has from 1 to ", kMostListed, " jobs"));
+  }
+  proto::JobList list;
+  const std::lock_guard lock(mutex_);
+  const auto add = [&](const proto::StoredJob& stored) {
+    const auto newer = unended_.find(stored.job().id());
+    Job& job = *list.add_jobs() = (newer == unended_.end() ? stored : newer->second).job();
+    job.mutable_progress()->clear_metrics();
+  };
+  constexpr uint64_t kNewest = std::numeric_limits<int64_t>::max();
+  const uint64_t before = request.before() == 0 ? kNewest : std::min(request.before(), kNewest);
+  std::ranges::for_each(store_.Before(before, request.limit()), add);
+  // Ids count from 1, and no job is ever removed.
+  if (!list.jobs().empty() && list.jobs().rbegin()->id() > 1) list.set_before(list.jobs().rbegin()->id());
+  for (auto running = attempts_.rbegin(); request.before() == 0 && running != attempts_.rend(); ++running) {
+    if (running->first < list.before()) add(unended_.at(running->first));
+  }
+  return list;
+}
+
+proto::FollowReply Controller::Follow(const proto::FollowRequest& request) {
+  const uint64_t id = request.id();
+  std::unique_lock lock(mutex_);
+  logs_changed_.wait_for(lock, request.wait() ? kFollowPatience : Seconds(0),
+                         [&] { return closed_ || !unended_.contains(id) || store_.LastLogLine(id) > request.after(); });
+  proto::FollowReply reply;
+  *reply.mutable_job() = Load(id).job();
+  store_.ReadLog(id, request.after(), reply);
+  return reply;
+}
+
+proto::NodeList Controller::Nodes() {
+  const std::lock_guard lock(mutex_);
+  proto::NodeList list;
+  for (const auto& [name, entry] : nodes_.entries()) *list.add_nodes() = Describe(entry);
+  return list;
+}
+
+proto::Node Controller::Describe(const NodeEntry& entry) const {
+  proto::Node node = entry.node;
+  const std::vector<Tenant> tenants = TenantsOf(entry);
+  for (const auto& [id, share] : tenants) {
+    for (const int32_t device : unended_.at(id).job().shares(share).devices()) {
+      if (device < node.devices_size()) node.mutable_devices(device)->set_job(id);
+    }
+  }
+  if (entry.lost) {
+    node.set_state(proto::Node::LOST);
+  } else if (entry.leaving || nodes_.Drained(node.name())) {
+    node.set_state(tenants.empty() ? proto::Node::DRAINED : proto::Node::DRAINING);
+  }
+  return node;
+}
+
+}  // namespace reins
