@@ -105,7 +105,8 @@ proto::StoredJob NewJob(const proto::Submission& submission, double now) {
   job.set_name(submission.name());
   job.set_user(submission.user());
   job.set_algorithm(AlgorithmName(config.algorithm));
-  job.set_model(config.policy.model_name.substr(0, kLongestPath));
+  const SecretMask mask({submission.variables().begin(), submission.variables().end()});
+  job.set_model(mask.Apply(config.policy.model_name).substr(0, kLongestPath));
   job.set_priority(submission.priority());
   *job.mutable_needs() = NeedsOf(config.cluster);
   job.set_working_directory(submission.working_directory());
