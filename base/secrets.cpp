@@ -42,12 +42,14 @@ std::string_view PasswordAt(std::string_view text, size_t marker) {
 }
 
 // What the "=" at `sign` gives to a secret variable, option or query parameter. Code such as token=f(x) is none.
+// A ":" counts too, since YAML takes api_key:abc, with its space left out, for text.
 std::string_view SecretAssignedAt(std::string_view text, size_t sign) {
   size_t start = sign;
   while (start > 0 && IsNameCharacter(text[start - 1])) --start;
   const std::string_view name = text.substr(start, sign - start);
   const bool in_query = start > 0 && std::string_view("?&;").find(text[start - 1]) != kNone;
-  const bool named_so = in_query || name.starts_with("--") || std::ranges::none_of(name, absl::ascii_islower);
+  const bool is_key = text[sign] == ':' && name.find('_') != kNone;
+  const bool named_so = in_query || is_key || name.starts_with("--") || std::ranges::none_of(name, absl::ascii_islower);
   if (!(named_so && IsSecretName(name)) && !(in_query && (name == "sig" || name.ends_with("Signature")))) return {};
   std::string_view value = text.substr(sign + 1);
   if (value.starts_with('"') || value.starts_with('\'')) value.remove_prefix(1);
@@ -58,9 +60,8 @@ std::string HideByForm(std::string_view text) {
   std::string shown;
   size_t copied = 0;
   for (size_t at = text.find_first_of(":="); at != kNone; at = text.find_first_of(":=", std::max(at + 1, copied))) {
-    std::string_view secret;
-    if (text[at] == '=') secret = SecretAssignedAt(text, at);
-    if (text.substr(at).starts_with("://")) secret = PasswordAt(text, at);
+    const std::string_view secret =
+        text.substr(at).starts_with("://") ? PasswordAt(text, at) : SecretAssignedAt(text, at);
     if (secret.empty()) continue;
     const size_t start = secret.data() - text.data();
     shown.append(text.substr(copied, start - copied)).append(kHidden);

@@ -52,6 +52,7 @@ TEST(SecretMask, HidesValuesAndWhatIsSecretByItsForm) {
       {"1 hf_abcdef pr0xy-pass", "1 <hidden> <hidden>"},
       {"at http://a:b@h:1/x, then db+x://c:d@e@f/g", "at http://a:<hidden>@h:1/x, then db+x://c:<hidden>@f/g"},
       {"https://a:b/c#d@h/x", "https://a:<hidden>@h/x"},
+      {"api_key:x, HF_TOKEN: not set", "api_key:<hidden> HF_TOKEN: not set"},
       {"https://abc@h", "https://<hidden>@h"},
       {"http://h/?a=1&access_token=x&sig=y", "http://h/?a=1&access_token=<hidden>&sig=<hidden>"},
       {"A_TOKEN='x' run --api-key=y", "A_TOKEN='<hidden>' run --api-key=<hidden>"},
