@@ -58,6 +58,9 @@ int Compare(const Arguments& arguments) {
   RequireRoomFor(output);
   std::vector<ComparedRun> runs(paths.size());
   std::ranges::transform(paths, runs.begin(), monitor::ReadRun);
+  for (const ComparedRun& run : runs) {
+    if (run.curves.empty()) LogWarning(Printable(run.name) + " has no whole line of metrics, so it has no curves");
+  }
   PrintDifferences(runs);
   WriteFileDurably(output, monitor::ComparisonPage(runs));
   LogInfo("The curves are in " + output.string());

@@ -48,6 +48,9 @@ HttpRequest ReadRequest(const mg_connection* connection) {
 
 HttpServer::HttpServer(const std::string& host, int port, Handler handler) : host_(host), handler_(std::move(handler)) {
   const bool ipv6 = host.find(':') != std::string::npos;
+  if (ipv6 && mg_check_feature(MG_FEATURES_IPV6) == 0) {
+    throw InputError("this system's CivetWeb library has no IPv6; give --http an IPv4 address, such as 127.0.0.1:7461");
+  }
   const std::string address = absl::StrCat(ipv6 ? absl::StrCat("[", host, "]") : host, ":", port);
   const std::string threads = absl::StrCat(kThreads);
   // clang-format off

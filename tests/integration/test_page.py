@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.conftest import ROOT
 from tests.launches import ENDLESS, PATIENCE_SECONDS, read_lines
 
 MARKUP = """</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1"><!-- &amp;"""
@@ -174,6 +175,17 @@ def test_the_page_follows_a_job_through_a_restart_and_shows_its_text_as_text(clu
     expect(page.locator("figure")).to_have_count(sum(name.startswith("engine/") for name in steps[-1]))
 
 
+def test_the_page_shows_an_evaluation(cluster, page, tiny_llama):
+    url, token = start(cluster)
+    cluster.start_agent("node-a")
+    overrides = (f"generation.model_name={tiny_llama}", "data.size=2", "generation.max_new_tokens=4")
+    job = cluster.submit(ROOT / "configs" / "eval.yaml", *overrides)
+    page.goto(f"{url}#token={token}&job={job}")
+    expect(chart(page, "validation/score")).to_be_visible()
+    expect(page.locator(".prompts button")).to_have_count(2)
+    expect(page.locator(".sample")).to_have_count(8)
+
+
 def write_launch(folder: Path, config: dict, rewards: dict[int, float | None], **others) -> None:
     folder.mkdir(parents=True)
     (folder / "config.yaml").write_text(json.dumps(config))
@@ -233,6 +245,8 @@ def test_compare_prints_only_what_differs_and_no_secret(compare, tmp_path):
     assert "hunter2" not in result.stdout + (tmp_path / "out.html").read_text()
     assert "nemo.json has no config.yaml" in result.stderr
     assert compare("a", "a", "--output", "out.html").stdout == "The configs are the same\n"
+    write_launch(tmp_path / "new", same, {})
+    assert "new has no whole line of metrics" in compare("a", "new").stderr
 
 
 def test_compare_refuses_bad_input_and_writes_over_nothing_else(compare, tmp_path):

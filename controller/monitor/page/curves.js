@@ -6,6 +6,7 @@ const STEP_TIME = "timing/train/total_step_time";
 // In the order shown. Names with `-` take in every validation set.
 const KEY_METRICS = [
   ["train/reward", "Reward"],
+  ["validation/score", "Score"],
   ["validation/accuracy", "Validation accuracy"],
   ["validation-/accuracy", "Validation accuracy"],
   ["train/loss", "Loss"],

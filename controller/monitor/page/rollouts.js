@@ -42,11 +42,12 @@ class Rollouts {
     const typed = () => this.input.value !== "" && this.input.checkValidity() && this.#go(this.input.valueAsNumber);
     this.input = html("input", { type: "number", min: 0, "aria-label": "Step", onchange: typed });
     this.latest = button("Follow the latest step", "Latest", () => this.#go(undefined));
+    this.kinds = choice({ train: "Training", val: "Validation" }, (kind) => {
+      this.kind = kind;
+      this.#go(undefined);
+    });
     const tools = [
-      choice({ train: "Training", val: "Validation" }, (kind) => {
-        this.kind = kind;
-        this.#go(undefined);
-      }),
+      this.kinds,
       html(
         "div.choice",
         {},
@@ -68,6 +69,8 @@ class Rollouts {
   async refresh(job, validationSteps, progress) {
     this.node.hidden = ["sft", "dpo", "rm"].includes(job.algorithm);
     if (this.node.hidden) return;
+    this.kinds.hidden = job.algorithm === "eval";
+    if (this.kinds.hidden) this.kind = "val";
     this.validationSteps = validationSteps;
     const due = this.kind === "train" ? job.step : validationSteps.at(-1);
     const behind = this.page?.step !== due && job.state === "running";
