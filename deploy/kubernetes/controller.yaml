@@ -6,8 +6,8 @@ spec:
   selector:
     app.kubernetes.io/name: reins-controller
   ports:
-    - {name: grpc, port: 7420, targetPort: grpc}
-    - {name: http, port: 7421, targetPort: http}
+    - {name: grpc, port: 7460, targetPort: grpc}
+    - {name: http, port: 7461, targetPort: http}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -37,8 +37,8 @@ spec:
           args:
             - controller
             - --state-dir=/shared/state
-            - --listen=0.0.0.0:7420
-            - --http=0.0.0.0:7421
+            - --listen=0.0.0.0:7460
+            - --http=0.0.0.0:7461
             - --advertise=reins-controller
           # For `kubectl exec`, so that commands find the controller and see the files that jobs will.
           workingDir: /shared
@@ -46,8 +46,8 @@ spec:
             - {name: REINS_CREDENTIALS, value: /shared/state/credentials.json}
             - {name: HF_HOME, value: /shared/huggingface}
           ports:
-            - {name: grpc, containerPort: 7420}
-            - {name: http, containerPort: 7421}
+            - {name: grpc, containerPort: 7460}
+            - {name: http, containerPort: 7461}
           # The kubelet's gRPC probe has neither TLS nor a token.
           readinessProbe:
             tcpSocket: {port: grpc}
