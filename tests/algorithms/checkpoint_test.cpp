@@ -389,6 +389,30 @@ TEST_F(Checkpoint, TwoJobsCannotShareAFolder) {
   EXPECT_EQ(Relaunch().steps, 2);
 }
 
+TEST_F(Checkpoint, AReplacedAttemptThatWakesCanChangeNothing) {
+  const Overrides keep_all{"checkpointing.keep_top_k=null"};
+  Relaunch(Steps(2, 1) + keep_all);
+  const CheckpointingConfig config{.checkpoint_dir = Checkpoints(), .keep_top_k = 1};
+  const auto quiet = [](const std::string& /*line*/) {};
+  {
+    const CheckpointDir frozen(config, {"job", 1}, quiet);
+    const fs::path staged = frozen.Stage(9);
+
+    attempt_ = {"job", 2};
+    EXPECT_EQ(Relaunch(Steps(4, 1) + keep_all).steps, 4);
+    EXPECT_EQ(standing_.checkpoint_step, 4);
+
+    fs::create_directories(staged / "policy");  // As its worker would, on waking.
+    EXPECT_THAT([&] { frozen.Commit(staged, {.step = 9}); }, ThrowsMessage<Error>(HasSubstr("taken over")));
+    EXPECT_THROW(frozen.WriteStatus({.step = 9}), Error);
+    frozen.Prune();
+    fs::remove_all(staged);
+  }
+  EXPECT_THAT(Folders(), ElementsAre("step_1", "step_2", "step_3", "step_4"));
+  EXPECT_THAT([&] { CheckpointDir(config, {"job", 1}, quiet); }, ThrowsMessage<Error>(HasSubstr("a later attempt")));
+  EXPECT_EQ(Relaunch(Steps(5, 1)).steps, 5);
+}
+
 TEST_F(Checkpoint, PreparingAJobWritesNothing) {
   PrepareJob(folder_.Job({"checkpointing.checkpoint_dir=" + Checkpoints().string()}),
              [](const std::string& /*line*/) {});

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <csignal>
-#include <iostream>
 #include <thread>
 
 #include "base/error.h"
@@ -14,7 +12,7 @@ namespace reins::testing {
 class FakeEngine final : public Engine {
  public:
   // As the first token of a prompt, each makes the next decode step do what it says.
-  enum Fault : int8_t { kThrow = -1, kCrash = -2, kFreeze = -3, kNeverFinish = -4 };
+  enum Fault : int8_t { kThrow = -1, kNeverFinish = -2 };
 
   explicit FakeEngine(StopRule stop_rule) : stop_rule_(std::move(stop_rule)) {}
   ~FakeEngine() override { CheckThread(); }
@@ -41,7 +39,7 @@ class FakeEngine final : public Engine {
       std::this_thread::yield();
       return {};
     }
-    if (request.prompt[0] < 0) Fail(request.prompt[0]);
+    if (request.prompt[0] == kThrow) throw std::runtime_error("the device failed: " + std::string(1'000'000, '\xff'));
     GeneratedGroup group{request.id};
     for (int index = 0; index < request.responses; ++index) group.responses.push_back(Respond(request, index));
     waiting_.pop_back();
@@ -98,12 +96,6 @@ class FakeEngine final : public Engine {
 
  private:
   void CheckThread() const { REINS_CHECK(std::this_thread::get_id() == owner_); }
-
-  static void Fail(TokenId fault) {
-    if (fault == kThrow) throw std::runtime_error("the device failed: " + std::string(1'000'000, '\xff'));
-    std::cerr << "about to fail";
-    std::raise(fault == kCrash ? SIGKILL : SIGSTOP);
-  }
 
   Response Respond(const GroupRequest& request, int index) const {
     Response response;
