@@ -20,6 +20,10 @@ class GenerationGroup {
   virtual void Submit(const std::vector<GroupRequest>& requests) = 0;
   // Waits for the next group to finish. Call it once for each request.
   virtual GeneratedGroup Next() = 0;
+  // Call it before the first request, and whenever the policy has changed. Requests that are submitted afterwards are
+  // answered under the policy as it is now, or a later one. Those from before finish first, or carry on under the new
+  // weights, as the config says. Colocated generators read the policy's own weights, so for them it does nothing.
+  virtual void UpdateWeights() = 0;
 };
 
 // A model that scores tokens. engine/engine.h states what each call takes and gives.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "spec/generation.h"
+#include "spec/parallel.h"
 
 namespace reins {
 
@@ -116,6 +117,13 @@ struct EngineSettings {
 
   std::optional<TrainingSettings> policy = TrainingSettings{};  // Unset in an evaluation, which trains nothing.
   std::optional<TrainingSettings> value;
+
+  ModelLayouts layouts;
+  // A separate generator. It trains nothing, and holds the weights that `policy` would train, to be sent new ones.
+  bool mirrors_policy = false;
+  // Colocated and asynchronous: responses keep their cache while the models train, which has memory of its own.
+  bool trains_while_generating = false;
+  bool recompute_cache_after_update = false;  // Of responses that outlast the weights which began them.
 
   // The memory plan chooses these unless they are set.
   std::optional<double> memory_limit_gib;     // cluster.memory_limit_gib

@@ -80,6 +80,14 @@ struct DynamicSampling {
   int64_t max_gen_batches = 10;    // dynamic_sampling_max_gen_batches
 };
 
+// async_grpo.* and async_ppo.*
+struct AsyncConfig {
+  int64_t max_trajectory_age_steps = 1;
+  std::optional<int64_t> warmup_generation_lead_steps;  // PPO. At least the age.
+  bool in_flight_weight_updates = false;                // Always true if generation is colocated.
+  bool recompute_kv_cache_after_weight_updates = false;
+};
+
 // Of GRPO, PPO and distillation. What is switched off is unset.
 struct RolloutConfig {
   int64_t num_prompts_per_step = 32;
@@ -90,6 +98,7 @@ struct RolloutConfig {
   std::optional<DynamicSampling> dynamic_sampling;  // Only with at least 2 generations a prompt.
   bool overlong_filtering = false;
   std::optional<double> seq_logprob_error_threshold;
+  std::optional<AsyncConfig> async;
 
   int64_t SamplesPerStep() const { return num_prompts_per_step * num_generations_per_prompt; }
 };
@@ -153,12 +162,21 @@ struct TokenizerConfig {
   std::string chat_template_kwargs = "{}";  // A JSON object, as text.
 };
 
+// The parallel sizes that a recipe names. ChooseLayout (spec/config/job_layout.h) turns them into a layout.
+struct ParallelConfig {
+  std::string key;  // The block that names them, for messages.
+  std::optional<int64_t> tensor;
+  std::optional<int64_t> context;
+  int64_t pipeline = 1;
+};
+
 // The section `policy`, `value` or `teacher`.
 struct ModelConfig {
   std::string key = "policy";              // Names the section in errors. "generation" in an evaluation.
   std::string model_name;                  // A folder or hub name. Empty only in a benchmark.
   std::string hf_config_overrides = "{}";  // A JSON object, as text. See ApplyConfigOverrides.
   TokenizerConfig tokenizer;
+  ParallelConfig parallel;
 };
 
 struct TrainedModelConfig : ModelConfig {
@@ -177,6 +195,7 @@ struct GenerationConfig {
   std::vector<std::string> stop_strings;
   bool ignore_eos = false;  // EOS ids do not stop a response; ids listed in stop_token_ids still do.
   std::optional<int64_t> kv_cache_tokens;
+  ParallelConfig parallel;  // Of separate generators, and of an evaluation.
 };
 
 // An evaluation's top-level `generation` and `tokenizer` come here too.
@@ -293,6 +312,10 @@ struct ClusterConfig {
   std::optional<double> memory_limit_gib;
   int64_t max_restarts = 3;  // In a row, with no new checkpoint between them. 0 in a benchmark.
   double stall_timeout_seconds = 300;
+  // The workers that only generate: the last of num_nodes times gpus_per_node. 0 if generation is colocated.
+  int64_t generators = 0;
+
+  int64_t Trainers() const { return (num_nodes * gpus_per_node) - generators; }
 };
 
 // A synthetic GRPO job. The other sections already hold its sizes: loop.max_num_steps is `steps`, and so on.
