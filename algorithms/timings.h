@@ -14,6 +14,7 @@ inline constexpr const char* kTotal = "total_step_time";
 inline constexpr const char* kData = "data_processing";
 inline constexpr const char* kGeneration = "generation";
 inline constexpr const char* kReward = "reward_calculation";  // Falls within generation.
+inline constexpr const char* kWeightTransfer = "prepare_for_generation/transfer_and_update_weights";
 inline constexpr const char* kLogProbs = "policy_and_reference_logprobs";
 inline constexpr const char* kAdvantages = "advantage_calculation";
 inline constexpr const char* kTraining = "policy_training";

@@ -129,6 +129,10 @@ Rollout RolloutSource::Run(const Order& order, Timings& timings) {
           {order.source.At(row), std::vector<Response>(order.group_size), std::vector<Reply>(order.group_size)});
     }
   }
+  if (!std::exchange(generators_current_, true)) {
+    const auto timed = timings.Time(phase::kWeightTransfer);
+    generation_.UpdateWeights();
+  }
   Generate(order, groups, timings);
 
   const auto timed = timings.Time(phase::kData);

@@ -51,6 +51,9 @@ class RolloutSource {
   // changes training.
   Rollout ForValidation(int64_t step, Timings& timings);
 
+  // The generators get the new weights before the next request.
+  void PolicyChanged() { generators_current_ = false; }
+
   // Tells the user of the first prompt that was too long. Empty if none was.
   std::string OverlongNotice(const Rollout& rollout) const;
 
@@ -66,6 +69,7 @@ class RolloutSource {
   const PromptData& data_;
   GenerationGroup& generation_;
   uint64_t next_id_ = 0;
+  bool generators_current_ = false;
 };
 
 }  // namespace reins

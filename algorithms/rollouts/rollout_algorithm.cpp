@@ -15,6 +15,7 @@ std::optional<Report> RolloutAlgorithm::Step(int64_t step, DataCursor& data, Tim
   if (!samples) return std::nullopt;
   Metrics& metrics = samples->metrics;
   metrics.merge(Learn(step, samples->rollout->batch, timings));
+  if (step > config().ppo.policy_training_start_step) rollouts_.PolicyChanged();
 
   std::string summary =
       absl::StrFormat("reward %.3f  length %.0f", metrics.at("reward"), metrics.at("mean_gen_tokens_per_sample"));

@@ -53,6 +53,8 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
     return group;
   }
 
+  void UpdateWeights() override {}
+
   std::vector<float> Score(const Batch& batch) override { return Answer("previous ", batch, kPolicyLogProb); }
 
   void BeginStep(const Denominators& denominators) override { updates.push_back({denominators}); }
