@@ -53,7 +53,8 @@ std::unique_ptr<Engine> LoadEngine(const proto::LoadRequest& request, const Engi
   if (request.has_teacher()) shapes.teacher = ShapeOf(request.teacher());
   const JobWeights weights{WeightsOf(request.policy()), WeightsOf(request.value()), WeightsOf(request.teacher())};
   const Tokens stop_tokens(request.stop_token_ids().begin(), request.stop_token_ids().end());
-  return create_engine(shapes, weights, MakeEngineSettings(job), MakeStopRule(stop_tokens, stop_strings, token_text));
+  return create_engine(shapes, weights, MakeEngineSettings(job), MakeStopRule(stop_tokens, stop_strings, token_text),
+                       {});
 }
 
 std::string Describe(const MemoryPlan& plan) {

@@ -62,6 +62,8 @@ class RemoteGeneration final : public GenerationGroup {
     call.Check(stream->Finish());
   }
 
+  void UpdateWeights() override {}
+
   GeneratedGroup Next() override {
     GeneratedGroup group;
     for (proto::GeneratedChunk chunk; finished_->Read(&chunk);) {

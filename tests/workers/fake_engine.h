@@ -46,6 +46,12 @@ class FakeEngine final : public Engine {
     return {group};
   }
 
+  bool AllAgree(bool yes) override { return yes; }
+  void SendWeights(const WeightLink&) override {}
+  void ReceiveWeights(const WeightLink&, int32_t) override {}
+  void DropLink(const std::string&) override {}
+  int32_t WeightVersion() const override { return 0; }
+
   // Each token's id times -1 for the policy, -2 for the reference and -3 for the value model.
   std::vector<float> Score(Role role, const Batch& batch) override {
     CheckThread();
@@ -93,6 +99,7 @@ class FakeEngine final : public Engine {
   }
 
   void SaveGradients(Role, const std::filesystem::path&) override { throw Error("the fake engine has no gradients"); }
+  void SaveGenerationWeights(const std::filesystem::path&) override { throw Error("the fake engine has no weights"); }
 
  private:
   void CheckThread() const { REINS_CHECK(std::this_thread::get_id() == owner_); }

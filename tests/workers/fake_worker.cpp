@@ -33,7 +33,7 @@ void Misbehave() {
 }
 
 std::unique_ptr<Engine> Create(const JobShapes& shapes, const JobWeights& weights, const EngineSettings&,
-                               StopRule stop_rule) {
+                               StopRule stop_rule, const Seat&) {
   for (const auto& folder : {weights.policy, weights.value, weights.teacher}) {
     if (folder && !exists(*folder)) throw InputError(folder->string() + " has no weights");
   }
