@@ -11,7 +11,7 @@
 namespace reins {
 
 // Raised when agents and controllers of different versions can no longer work together.
-inline constexpr int kProtocol = 1;
+inline constexpr int kProtocol = 2;
 
 inline constexpr Seconds kDefaultHeartbeatTimeout{20};
 

@@ -63,6 +63,9 @@ LocalAttempt::LocalAttempt(const proto::AttemptOrders& orders, const Programs& p
   const int32_t first = attempt.first_rank() == 0 ? kDriverRank : attempt.first_rank();
   for (int32_t rank = first; rank < attempt.first_rank() + attempt.devices_size() && !report_.has_fault(); ++rank) {
     launch.set_rank(rank);
+    launch.set_device(std::max(0, rank - attempt.first_rank()));
+    launch.set_neighbours(attempt.devices_size());
+    launch.set_host("127.0.0.1");
     ChildProcess::Start start{
         {programs.worker}, variables_, attempt.submission().working_directory(), launch.SerializeAsString()};
     if (rank == kDriverRank) start.command = {programs.reins, "driver"};

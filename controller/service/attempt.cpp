@@ -110,6 +110,10 @@ proto::DriverOrders Attempt::Orders(const proto::StoredJob& job) const {
   for (int32_t rank = 0; rank < job.job().needs().nodes() * job.job().needs().devices_per_node(); ++rank) {
     const auto member = members_.find(rank);
     orders.add_worker_addresses(member == members_.end() ? "" : member->second.address);
+    proto::DriverOrders::Worker& worker = *orders.add_workers();
+    worker.set_rank(rank);
+    worker.set_address(orders.worker_addresses(rank));
+    worker.set_node(job.job().shares(rank / job.job().needs().devices_per_node()).node());
   }
   return orders;
 }
