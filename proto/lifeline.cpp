@@ -9,7 +9,6 @@
 #include <csignal>
 
 #include "base/error.h"
-#include "base/logging.h"
 
 namespace reins {
 
@@ -60,8 +59,9 @@ bool StopSignalIsPending() {
 }
 
 void SayLastWords(const std::string& message) {
-  dprintf(kLastWordsDescriptor, "error: %s\n", message.c_str());
-  LogError(message);
+  const std::string line = "error: " + message + "\n";
+  dprintf(kLastWordsDescriptor, "%s", line.c_str());
+  send(STDERR_FILENO, line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);  // The log of a frozen agent may be full.
 }
 
 }  // namespace reins

@@ -154,22 +154,32 @@ void LocalAttempt::HearDriver(Member& driver, Seconds now) {
   }
 }
 
+// Otherwise the driver has dismissed them, and they run their exit handlers, where profilers write their reports.
+bool LocalAttempt::WorkersAreDoomed() const {
+  const proto::DriverState& driver = report_.driver();
+  const bool never_loaded = driver.has_result() && driver.progress().device().empty();
+  return !orders_.abort().empty() || !driver.result().message().empty() || never_loaded;
+}
+
 void LocalAttempt::KillWhatIsDue(Seconds now) {
-  const bool aborted = !orders_.abort().empty() || !report_.driver().result().message().empty();
-  if (!aborted && !report_.driver().has_result()) return;
-  const Seconds waited = now - ending_since_.value_or(now);
+  if (!WorkersAreDoomed() && !report_.driver().has_result()) return;
   if (!ending_since_) ending_since_ = now;
+  const Seconds waited = now - *ending_since_;
   for (const auto& [rank, member] : members_) {
-    // A worker that was dismissed runs its exit handlers, where profilers write their reports.
-    const Seconds worker_grace = aborted ? Seconds(0) : timeout_;
-    const Seconds driver_grace = member.process.stopped() ? Seconds(0) : kAbortGrace + Seconds(1);
-    if (waited >= (rank == kDriverRank ? driver_grace : worker_grace)) member.process.Kill();
+    const ChildProcess& process = member.process;
+    if (process.ended()) continue;
+    if (rank == kDriverRank) {
+      if (process.stopped() || waited >= kAbortGrace + Seconds(1)) process.Kill();
+    } else if (WorkersAreDoomed() || waited >= timeout_) {
+      Blame(MakeFault(rank, absl::StrCat("did not exit within ", timeout_.count(), " s")));
+      process.Kill();
+    }
   }
 }
 
-// Once the attempt is ending, a process's death is no news.
+// What follows from the attempt's end is not its cause.
 void LocalAttempt::Blame(const proto::Fault& fault) {
-  if (report_.has_fault() || ending_since_) return;
+  if (report_.has_fault() || WorkersAreDoomed()) return;
   *report_.mutable_fault() = fault;
   news_ = true;
 }

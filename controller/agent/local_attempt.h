@@ -54,6 +54,7 @@ class LocalAttempt {
   void AddLine(int32_t rank, const std::string& text);
   void DropLines(int count);
   void Blame(const proto::Fault& fault);
+  bool WorkersAreDoomed() const;
   void KillWhatIsDue(Seconds now);
 
   const Seconds timeout_;

@@ -104,7 +104,9 @@ class Driver {
   void Change(const std::function<void(proto::DriverState&)>& change) {
     const std::lock_guard lock(mutex_);
     change(state_);
-    SendPacket(kLifelineDescriptor, state_);
+    // A socket counts as writable until it is a quarter full, so a frozen agent still leaves room for the result.
+    pollfd lifeline{.fd = kLifelineDescriptor, .events = POLLOUT};
+    if (poll(&lifeline, 1, 0) > 0) SendPacket(kLifelineDescriptor, state_);
   }
 
   [[noreturn]] void KeepWatch(Seconds stall_timeout) {
@@ -167,8 +169,6 @@ class Driver {
   [[noreturn]] void Exit(const Result& result) {
     mutex_.lock();  // For good: only one thread exits.
     *state_.mutable_result() = result;
-    pollfd lifeline{.fd = kLifelineDescriptor, .events = POLLOUT};
-    poll(&lifeline, 1, static_cast<int>(1000 * timeout_.count()));
     SendPacket(kLifelineDescriptor, state_);
     std::_Exit(EXIT_SUCCESS);
   }

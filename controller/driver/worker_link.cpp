@@ -55,7 +55,7 @@ WorkerLink::Signs WorkerLink::signs() {
 }
 
 void WorkerLink::Dismiss() {
-  if (!signs().heard) return;
+  if (const std::lock_guard lock(mutex_); !channel_) return;
   Call call(*this);
   SetDeadline(*call.context(), heartbeat_timeout_);
   google::protobuf::Empty reply;

@@ -77,6 +77,14 @@ void Attempt::LoseShare(proto::StoredJob& job, int share, const std::string& why
                        /*blameless=*/!own.heard || !own.launched));
 }
 
+bool Attempt::GiveUpIfStuck(const proto::StoredJob& job, Seconds heartbeat_timeout, Seconds now) {
+  if (Ended(job) || (job.attempt().abort().empty() && !result_)) return false;
+  if (!ending_since_) ending_since_ = now;
+  if (now - *ending_since_ <= heartbeat_timeout + 2 * kAbortGrace) return false;  // By then its agents have killed all.
+  for (Share& share : shares_) share.done = true;
+  return true;
+}
+
 void Attempt::Blame(proto::StoredJob& job, const proto::Fault& fault) {
   if (!job.attempt().abort().empty()) return;
   const int32_t rank = fault.rank();
@@ -118,7 +126,8 @@ std::optional<Verdict> Attempt::Ended(const proto::StoredJob& job) const {
   if (!std::ranges::all_of(shares_, &Share::done)) return std::nullopt;
   if (result_ && result_->kind() != Result::TRANSIENT) return Verdict{result_->kind(), result_->message()};
   if (fault_) return fault_;
-  return Verdict{.message = result_ ? result_->message() : job.attempt().abort()};
+  return Verdict{.message = result_ ? result_->message() : job.attempt().abort(),
+                 .node = shares_.size() == 1 ? job.job().shares(0).node() : ""};
 }
 
 }  // namespace reins

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "proto/store.pb.h"
 
 namespace reins {
@@ -32,7 +33,11 @@ class Attempt {
   std::vector<std::string> Hear(proto::StoredJob& job, int share, const proto::AttemptReport* report, double now);
   // `why` completes "was lost with its node, which".
   void LoseShare(proto::StoredJob& job, int share, const std::string& why);
+  // A process that hangs in a driver or a file system outlasts SIGKILL. True if the attempt has just been given up on,
+  // having taken too long to end. `now` is on an AwakeClock.
+  bool GiveUpIfStuck(const proto::StoredJob& job, Seconds heartbeat_timeout, Seconds now);
 
+  const std::optional<Verdict>& fault() const { return fault_; }
   bool Launched(int share) const { return shares_.at(share).launched; }
   proto::DriverOrders Orders(const proto::StoredJob& job) const;
 
@@ -59,6 +64,7 @@ class Attempt {
   std::map<int32_t, Member> members_;  // By rank.
   std::optional<Verdict> fault_;
   std::optional<proto::DriverState::Result> result_;
+  std::optional<Seconds> ending_since_;
 };
 
 }  // namespace reins

@@ -20,7 +20,11 @@ using proto::Job;
 constexpr int kMostListed = 1000;
 constexpr Seconds kFollowPatience{3};
 
-std::string FirstLine(const std::string& text) { return text.substr(0, text.find('\n')); }
+// Without the lines that it quotes, or the sentence that leads to them.
+std::string Headline(const std::string& text) {
+  const std::string line = text.substr(0, text.find('\n'));
+  return line.ends_with(':') ? line.substr(0, line.rfind(". ")) : line;
+}
 
 }  // namespace
 
@@ -135,10 +139,15 @@ void Controller::Hear(NodeEntry& entry, const proto::NodeReport& report) {
     const auto own = std::ranges::find(report.attempts(), Attempt::IdOf(job), &proto::AttemptReport::id);
     const auto known = [&] { return std::pair(job.job().progress().log_folder(), job.attempt().abort()); };
     const auto before = known();
+    Attempt& attempt = attempts_.at(id);
+    const bool sound = !attempt.fault();
     const std::vector<std::string> lines =
-        attempts_.at(id).Hear(job, share, own == report.attempts().end() ? nullptr : &*own, Now());
+        attempt.Hear(job, share, own == report.attempts().end() ? nullptr : &*own, Now());
     if (!lines.empty() || known() != before) AddToLog(job, lines);
-    changed = true;
+    if (sound && attempt.fault()) {
+      settings_.log(absl::StrCat("Job ", id, " has a fault: ", Headline(attempt.fault()->message)));
+    }
+    changed |= report.orders_fingerprint() == 0;  // A bare heartbeat must not wake the call of every other node.
   }
   if (changed) Settle();
 }
@@ -216,6 +225,11 @@ void Controller::Conclude(uint64_t id) {
       }
     }
   }
+  if (attempt.GiveUpIfStuck(job, settings_.heartbeat_timeout, awake_.Now())) {
+    const std::string warning = "was killed and is still there. Its device takes no job until it is gone";
+    settings_.log(absl::StrCat("A process of job ", id, " ", warning));
+    AddToLog(job, {"warning: a process of this attempt " + warning});
+  }
   const std::optional<Verdict> verdict = attempt.Ended(job);
   if (!verdict) return;
 
@@ -228,7 +242,7 @@ void Controller::Conclude(uint64_t id) {
   failures_ += next.job().state() == Job::FAILED ? 1 : 0;
   if (!verdict->message.empty()) settings_.abandoned(next.job().progress(), verdict->message);
   settings_.log(absl::StrCat("Job ", id, " is ", NameOf(next.job().state()), verdict->message.empty() ? "" : ": ",
-                             FirstLine(verdict->message)));
+                             Headline(verdict->message)));
 }
 
 void Controller::Schedule() {
