@@ -55,7 +55,7 @@ Loop::Loop(const PreparedJob& job, const Launch& launch)
     groups_ = launch.load_groups();
     algorithm_ = FindAlgorithm(config_.algorithm).make(job, groups_);
   }
-  result_.log_folder = log_.emplace(config_).path();
+  result_.log_folder = log_.emplace(config_, launch.attempt).path();
   Tell([&](Standing& standing) { standing = {result_.log_folder, info_.total_steps, LastStep(), saved_.step}; });
   log_->StartTrackers(
       config_, {.job = launch.attempt.job, .restarted = launch.attempt.number > 1, .resumed = resumed_.has_value()});

@@ -172,12 +172,12 @@ void CheckpointDir::Prune() const {
   }
 }
 
-fs::path CheckpointDir::SetAside(const fs::path& checkpoint) {
+fs::path CheckpointDir::SetAside(const fs::path& checkpoint) const {
   fs::path name = checkpoint.string() + ".damaged";
   for (int number = 2; fs::exists(fs::symlink_status(name)); ++number) {
     name = absl::StrCat(checkpoint.string(), ".damaged.", number);
   }
-  RenameDurably(checkpoint, name);
+  MoveOutOfGate(".." / checkpoint.filename(), name);  // Never into the gate, where a kill would lose it.
   return name;
 }
 

@@ -17,9 +17,9 @@ struct LatestStatus {
 };
 
 // An attempt's hold on its checkpoint_dir. Every change to the folder is a rename, so a kill at any moment leaves each
-// step_<s> whole or absent. Each rename also leads into or out of a folder that is this attempt's alone, its gate,
-// which the next attempt removes first of all. So one that was frozen and replaced can change nothing when it wakes,
-// whatever it was in the middle of. Failures throw Error. Calls must not overlap.
+// step_<s> whole or absent. Each rename also leads into, out of or through a folder that is this attempt's alone, its
+// gate, which the next attempt removes first of all. So one that was frozen and replaced can change nothing when it
+// wakes, whatever it was in the middle of. Failures throw Error. Calls must not overlap.
 class CheckpointDir {
  public:
   // Makes the folder, locks it until this object or its process ends, and removes what earlier attempts left
@@ -39,7 +39,7 @@ class CheckpointDir {
   // Removes the checkpoints that the config does not keep, but none that it cannot read.
   void Prune() const;
   // Gives a damaged checkpoint a name that no resume, save or pruning takes, and returns it.
-  static std::filesystem::path SetAside(const std::filesystem::path& checkpoint);
+  std::filesystem::path SetAside(const std::filesystem::path& checkpoint) const;
 
   // What is known of `step`: nothing, if the file is about another.
   LatestStatus ReadStatus(int64_t step) const;

@@ -174,7 +174,7 @@ std::optional<ResumePoint> FindResumePoint(const CheckpointDir& dir, const JobCo
       ResumePoint point = Accept(dir, folder, OpenWhole(folder, step), config, identity, progress);
       for (const auto& [path, cause] : damaged) {
         progress(absl::StrCat("Passing over the damaged checkpoint ", path.string(), ": ", cause, ". It is kept as ",
-                              CheckpointDir::SetAside(path).string()));
+                              dir.SetAside(path).string()));
       }
       return point;
     } catch (const DamagedCheckpoint& damage) {

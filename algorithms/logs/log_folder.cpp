@@ -26,11 +26,25 @@ constexpr const char* kStatusFile = "status.json";
 
 Json Status(const char* status) { return {{"status", status}, {"version", REINS_VERSION}}; }
 
-void WriteFailure(const fs::path& folder, int64_t steps, const std::string& error) {
+void WriteFailure(const fs::path& folder, std::optional<int64_t> steps, const std::string& error) {
   Json status = Status("failed");
-  status["steps"] = steps;
+  if (steps) status["steps"] = *steps;
   status["error"] = SecretMask(OwnVariables()).Apply(error);
   WriteJson(folder / kStatusFile, status);
+}
+
+void MarkReplaced(const fs::path& parent, const AttemptId& successor) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
+    try {
+      const Json status = ReadJson(entry.path() / kStatusFile);
+      if (status.at("job") == successor.job && status.at("attempt") < successor.number) {
+        WriteFailure(entry.path(), std::nullopt, absl::StrCat("attempt ", successor.number, " has taken its place"));
+      }
+    } catch (const std::exception&) {
+      continue;  // It has ended, or is no log folder.
+    }
+  }
 }
 
 fs::path MakeNumberedFolder(const fs::path& parent) {
@@ -58,12 +72,16 @@ fs::path MakeNumberedFolder(const fs::path& parent) {
 
 }  // namespace
 
-LogFolder::LogFolder(const JobConfig& config)
+LogFolder::LogFolder(const JobConfig& config, const AttemptId& attempt)
     : path_(MakeNumberedFolder(config.logger.log_dir)),
       most_sample_bytes_(static_cast<size_t>(std::min(config.logger.max_sample_log_mib * 0x1p20, 0x1p62))),
       metrics_(path_ / kMetricsFile) {
   WriteFileDurably(path_ / "config.yaml", config.resolved_yaml);
-  WriteJson(path_ / kStatusFile, Status("running"));
+  Json status = Status("running");
+  status["job"] = attempt.job;
+  status["attempt"] = attempt.number;
+  WriteJson(path_ / kStatusFile, status);
+  if (attempt.number > 1) MarkReplaced(config.logger.log_dir, attempt);
   if (config.logger.tensorboard_enabled) tensorboard_.emplace(path_ / "tensorboard");
 }
 

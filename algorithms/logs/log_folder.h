@@ -23,7 +23,9 @@ struct Rollout;  // algorithms/rollouts/rollout.h
 class LogFolder {
  public:
   // Takes the next number, even if other launches do so at once, and writes config.yaml and the status "running".
-  explicit LogFolder(const JobConfig& config);
+  // Earlier attempts at the job that still say "running" become "failed": a node can die before it has told of a
+  // folder.
+  explicit LogFolder(const JobConfig& config, const AttemptId& attempt = {});
 
   const std::filesystem::path& path() const { return path_; }
 

@@ -268,6 +268,22 @@ TEST_F(Loop, LaunchesAtOnceGetTheNextFreeFolders) {
   EXPECT_THAT(Refusal([&] { Train({"logger.log_dir=" + folder_.PathOf("rows.jsonl")}); }), HasSubstr("logger.log_dir"));
 }
 
+TEST_F(Loop, AnAttemptMarksOnlyItsOwnUnfinishedPredecessorsAsFailed) {
+  const JobConfig config = folder_.Job();
+  const LogFolder stopped(config, {"job", 1});
+  stopped.SetEnded(1, Outcome::kStopped);
+  const LogFolder later(config, {"job", 4});
+  const LogFolder dead(config, {"job", 2});
+  const LogFolder other(config, {"another", 1});
+
+  const LogFolder own(config, {"job", 3});
+
+  const auto status = [](const LogFolder& log) { return ReadJson(log.path() / "status.json").at("status"); };
+  EXPECT_EQ(status(dead), "failed");
+  EXPECT_EQ(status(stopped), "stopped");
+  for (const LogFolder* log : {&later, &other, &own}) EXPECT_EQ(status(*log), "running");
+}
+
 TEST_F(Loop, ABenchmarkRunsItsWorkloadWithNoText) {
   fs::remove(folder_.path() / "model/tokenizer.json");
   const JobConfig config = ParseJobConfig(absl::StrFormat(
