@@ -25,7 +25,7 @@ for part; do
     torch) requirements+=(torch==2.11.0) ;;
     test)
       requirements+=(--requirement "$(dirname "$0")/requirements-test.txt")
-      packages+=(prometheus)
+      packages+=(iproute2 prometheus)
       # Ubuntu has Chromium only as a snap. The page's tests also take Google Chrome, and skip without either.
       grep -qsx ID=ubuntu /etc/os-release || packages+=(chromium)
       ;;

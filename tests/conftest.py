@@ -67,3 +67,10 @@ def cluster(build_dir, tmp_path_factory):
         cluster.shut_down()
     finally:
         cluster.clean_up()
+
+
+@pytest.fixture(scope="session")
+def jobs(build_dir, tiny_llama, tmp_path_factory):
+    from tests.faults import Jobs
+
+    return Jobs(build_dir / "bin" / "reins", tiny_llama, tmp_path_factory.mktemp("jobs"))

@@ -13,6 +13,9 @@ PATIENCE_SECONDS = 300
 
 # Enough steps that the job runs until the test ends it.
 ENDLESS = ("grpo.max_num_steps=1000000", "grpo.max_num_epochs=1000000")
+NO_RESTARTS = "++cluster.max_restarts=0"
+# Short enough to wait for, and long enough for a healthy process on a loaded machine.
+IMPATIENT = "--heartbeat-timeout=3"
 
 
 def write_recipe(folder: Path, model: Path) -> Path:
@@ -54,7 +57,6 @@ class Launch:
     def __init__(self, reins: Path, folder: Path, arguments, environment):
         self.folder = folder
         self.log_folder = folder / "logs" / "exp_001"
-        # Not under `folder`, whose path is too long for a socket.
         self._temporary = tempfile.TemporaryDirectory()
         self.temporary = Path(self._temporary.name)
         # One thread: these models are too small to gain from more, and tests share the cores.
@@ -90,8 +92,23 @@ class Launch:
         return pids
 
     def worker_pid(self) -> int:
-        self.wait_for(lambda: len(self.live_pids()) == 2, "the worker")
-        (pid,) = self.live_pids() - {self.process.pid}
+        return self._pid_of(b"/reins-worker\0", "the worker")
+
+    def driver_pid(self) -> int:
+        return self._pid_of(b"/reins\0driver\0", "the driver")
+
+    def _pid_of(self, end_of_command: bytes, what: str) -> int:
+        found = set()
+
+        def look() -> bool:
+            for pid in self.live_pids():
+                with contextlib.suppress(OSError):
+                    if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(end_of_command):
+                        found.add(pid)
+            return bool(found)
+
+        self.wait_for(look, what)
+        (pid,) = found
         return pid
 
     def signal_group(self, number: int) -> None:
@@ -110,7 +127,7 @@ class Launch:
         self.process.wait(PATIENCE_SECONDS)
         assert exit_status in (None, self.process.returncode), self.stderr
         if self.process.returncode < 0:
-            wait_until(lambda: not self.live_pids(), "the orphaned worker to end")
+            wait_until(lambda: not self.live_pids(), "the orphans to end")
         assert not self.live_pids()
         assert not list(self.temporary.iterdir())
         return self

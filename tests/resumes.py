@@ -8,7 +8,7 @@ import signal
 import time
 from pathlib import Path
 
-from tests.launches import PATIENCE_SECONDS, read_lines
+from tests.launches import NO_RESTARTS, read_lines
 
 DEVICE = os.environ.get("REINS_TEST_DEVICE", "cpu")
 
@@ -92,6 +92,14 @@ def history(folder: Path) -> dict[int, dict]:
     return steps
 
 
+def statuses(folder: Path) -> list[dict]:
+    return [json.loads(path.read_text()) for path in sorted(folder.glob("logs/exp_*/status.json"))]
+
+
+def outcomes(folder: Path) -> list[str]:
+    return [status["status"] for status in statuses(folder)]
+
+
 def assert_same_end(folder: Path, unbroken: Path) -> None:
     assert history(folder) == history(unbroken)
 
@@ -128,7 +136,7 @@ def kill_at_a_random_moment(run, folder: Path, chance: random.Random, moment: st
     # The whole job, as a scheduler kills it, or any one of its processes.
     with contextlib.suppress(ProcessLookupError):
         os.kill(chance.choice([-run.process.pid, *sorted(pids)]), signal.SIGKILL)
-    exit_status = run.process.wait(PATIENCE_SECONDS)
+    exit_status = run.finish(None).process.returncode
     assert exit_status in (0, -signal.SIGKILL) or "killed by SIGKILL" in run.stderr, run.stderr
     return exit_status != 0
 
@@ -141,7 +149,7 @@ def assert_survives_kills(launch, folder: Path, model: Path, variant: str, momen
     for attempt in range(20 * len(moments)):
         job = folder / f"killed{attempt}"
         recipe = write_job(job, model, variant, steps)
-        while moments and kill_at_a_random_moment(launch("run", recipe), job, chance, moments[0]):
+        while moments and kill_at_a_random_moment(launch("run", recipe, NO_RESTARTS), job, chance, moments[0]):
             del moments[0]
         assert "damaged" not in launch("run", recipe).finish().stderr
         assert_same_end(job, folder / "unbroken")

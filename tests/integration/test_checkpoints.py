@@ -1,6 +1,5 @@
 """Stopping, killing and resuming `reins run`. With REINS_TEST_DEVICE=cuda, the jobs run on a GPU in bfloat16."""
 
-import json
 import shutil
 import signal
 import subprocess
@@ -16,6 +15,7 @@ from tests.resumes import (
     assert_survives_kills,
     files_in,
     history,
+    outcomes,
     write_job,
 )
 
@@ -23,10 +23,6 @@ FORMAT_1 = Path(__file__).parent / "checkpoint_v1"
 
 # A launch always takes one step, so with this it takes exactly one.
 NO_TIME = "++checkpointing.checkpoint_must_save_by='00:00:00:00'"
-
-
-def statuses(folder):
-    return [json.loads(path.read_text())["status"] for path in sorted(folder.glob("logs/exp_*/status.json"))]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -40,7 +36,7 @@ def test_a_job_stopped_within_an_epoch_and_at_its_end_ends_as_the_unbroken_one(
         launch("run", recipe, NO_TIME).finish()
     launch("run", recipe).finish()
 
-    assert statuses(broken) == ["deadline"] * STEPS_PER_EPOCH + ["finished"]
+    assert outcomes(broken) == ["deadline"] * STEPS_PER_EPOCH + ["finished"]
     metrics = history(broken)
     assert list(metrics) == list(range(steps + 1))
     assert metrics[steps]["train/grad_norm"] > 0
@@ -71,7 +67,7 @@ def test_signals_save_and_stop_and_a_second_job_is_kept_out(launch, tmp_path, ti
         run = launch("run", recipe, never)
         run.wait_for(lambda run=run: "s/step" in run.stderr, "a step")
         run.signal_group(signal.SIGSTOP)
-        assert f"in use by another job (process {run.process.pid}" in launch("run", recipe).finish(2).stderr
+        assert f"in use by another job (process {run.driver_pid()} " in launch("run", recipe).finish(2).stderr
         run.signal_group(signal.SIGCONT)
         run.signal_group(number)
         run.finish()
@@ -80,7 +76,7 @@ def test_signals_save_and_stop_and_a_second_job_is_kept_out(launch, tmp_path, ti
     last = f"grpo.max_num_steps={max(history(broken)) + 1}"
     assert "grpo.max_num_steps: 1000 -> " in launch("run", recipe, never, last).finish().stderr
     assert "already finished" in launch("run", recipe, never, last).finish().stderr
-    assert statuses(broken) == ["stopped", "stopped", "finished", "finished"]
+    assert outcomes(broken) == ["stopped", "stopped", "finished", "finished"]
     launch("run", write_job(tmp_path / "unbroken", tiny_llama, "grpo", 1000), never, last).finish()
     assert_same_end(broken, tmp_path / "unbroken")
 

@@ -1,14 +1,17 @@
-"""What a job does when one of its processes dies, freezes or is asked to stop."""
+"""What `reins run` does when one of its processes dies, freezes or is asked to stop."""
 
 import os
 import signal
+import socket
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.launches import ENDLESS, wait_until
+from tests.launches import ENDLESS, IMPATIENT, NO_RESTARTS, wait_until
+from tests.resumes import outcomes
 
-IMPATIENT = "--heartbeat-timeout=3"
+HOST = socket.gethostname()
 
 
 @pytest.fixture
@@ -23,29 +26,47 @@ def training(launch, tiny_recipe):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSEGV])
 def test_a_dead_worker_fails_the_job_by_name(training, fault):
-    run = training()
+    run = training(NO_RESTARTS)
     worker = run.worker_pid()
     os.kill(worker, fault)
 
-    cause = f"reins-worker (pid {worker}) was killed by {fault.name}"
+    cause = f"reins-worker (pid {worker}) on {HOST} was killed by {fault.name}"
     assert cause in run.finish(1).stderr
     assert run.status["status"] == "failed"
     assert cause in str(run.status)
 
 
+def test_a_job_restarts_by_default_and_can_still_be_stopped(training):
+    run = training()
+    driver = run.driver_pid()
+    os.kill(driver, signal.SIGKILL)
+    run.wait_for(lambda: "s/step" in run.stderr.partition("Restarting from")[2], "a step after the restart")
+    run.signal_group(signal.SIGINT)
+
+    cause = f"the job's driver (pid {driver}) on {HOST} was killed by SIGKILL"
+    assert cause in run.finish().stderr
+    assert cause in run.status["error"]
+    assert outcomes(run.folder) == ["failed", "stopped"]
+
+
 def test_a_frozen_worker_is_killed_and_named(training):
-    run = training(IMPATIENT)
+    run = training(IMPATIENT, NO_RESTARTS)
     worker = run.worker_pid()
     os.kill(worker, signal.SIGSTOP)
 
-    assert f"reins-worker (pid {worker}) answered no heartbeat" in run.finish(1).stderr
+    assert f"reins-worker (pid {worker}) on {HOST} answered no heartbeat" in run.finish(1).stderr
     assert run.status["status"] == "failed"
 
 
-def test_the_worker_of_a_dead_controller_ends_and_says_why(training):
+def test_the_processes_of_a_dead_controller_end_and_say_why(training):
     run = training()
+    pids = run.driver_pid(), run.worker_pid()
     run.process.kill()
-    assert "has lost its controller" in run.finish(-signal.SIGKILL).stderr
+
+    run.finish(-signal.SIGKILL)
+    for pid in pids:
+        assert f"(pid {pid}) has lost its controller" in run.stderr
+    assert run.status["status"] == "failed"
 
 
 def test_a_worker_that_is_orphaned_while_it_starts_cleans_up(launch, tiny_recipe):
@@ -55,16 +76,17 @@ def test_a_worker_that_is_orphaned_while_it_starts_cleans_up(launch, tiny_recipe
     assert "has lost its controller" in run.finish(-signal.SIGKILL).stderr
 
 
-def test_the_worker_of_a_frozen_controller_ends_and_the_woken_controller_fails(training):
-    run = training(IMPATIENT)
-    worker = run.worker_pid()
+def test_the_processes_of_a_frozen_controller_end_and_are_not_blamed_when_it_wakes(training):
+    run = training(IMPATIENT, NO_RESTARTS)
     run.process.send_signal(signal.SIGSTOP)
-    wait_until(lambda: worker not in run.live_pids(), "the worker to end")
+    wait_until(lambda: run.live_pids() == {run.process.pid}, "the driver and the worker to end")
     assert "has lost its controller: no heartbeat" in run.stderr
     assert not list(run.temporary.iterdir())
 
     run.process.send_signal(signal.SIGCONT)
     assert run.finish(1).status["status"] == "failed"
+    assert "has lost its controller" in run.stderr.splitlines()[-1]
+    assert "exited" not in run.stderr
 
 
 def test_a_job_that_is_suspended_whole_goes_on(training):
@@ -80,14 +102,30 @@ def test_a_job_that_is_suspended_whole_goes_on(training):
 
 @pytest.mark.parametrize(
     ("target", "request_to_stop"),
-    [("group", signal.SIGINT), ("group", signal.SIGTERM), ("reins", signal.SIGTERM), ("worker", signal.SIGTERM)],
+    [("group", number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
+    + [(target, signal.SIGTERM) for target in ("reins", "driver", "worker")],
 )
 def test_a_signal_saves_and_stops(training, target, request_to_stop):
     run = training()
-    os.kill({"group": -run.process.pid, "reins": run.process.pid, "worker": run.worker_pid()}[target], request_to_stop)
+    pids = {"group": -run.process.pid, "reins": run.process.pid, "driver": run.driver_pid(), "worker": run.worker_pid()}
+    os.kill(pids[target], request_to_stop)
 
     assert run.finish().status["status"] == "stopped"
     assert (run.log_folder / "model" / "model.safetensors").exists()
+
+
+def test_a_run_that_has_finished_does_not_wait_for_its_worker(launch, tiny_recipe, tmp_path):
+    arguments = "run", tiny_recipe, f"++checkpointing.checkpoint_dir={tmp_path}", "--heartbeat-timeout=3600"
+    launch(*arguments).finish()
+    assert "already finished" in launch(*arguments).finish().stderr
+
+
+def test_no_process_has_a_network_socket(training):
+    run = training()
+    descriptors = [path for pid in run.live_pids() for path in Path(f"/proc/{pid}/fd").iterdir()]
+    sockets = {str(path.readlink()) for path in descriptors if path.is_socket()}
+    local = {f"socket:[{line.split()[6]}]" for line in Path("/proc/net/unix").read_text().splitlines()}
+    assert set() < sockets <= local
 
 
 def test_a_second_ctrl_c_does_not_wait_for_the_step(training):

@@ -10,13 +10,15 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from tests.launches import ENDLESS
+from tests.launches import ENDLESS, IMPATIENT, NO_RESTARTS
 
 pytestmark = pytest.mark.soak
 
 FAULTS = [
     ("worker", signal.SIGKILL),
     ("worker", signal.SIGSTOP),
+    ("driver", signal.SIGKILL),
+    ("driver", signal.SIGSTOP),
     ("reins", signal.SIGKILL),
     ("group", signal.SIGINT),
     ("group", signal.SIGTERM),
@@ -26,11 +28,9 @@ FAULTS = [
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize(("target", "fault"), FAULTS)
 def test_a_fault_at_any_moment_leaves_a_true_record_and_nothing_else(launch, tiny_recipe, target, fault, seed):
-    run = launch("run", tiny_recipe, "grpo.max_num_steps=20", "--heartbeat-timeout=3")
-    pid = {"worker": run.worker_pid(), "reins": run.process.pid, "group": -run.process.pid}[target]
-    if fault == signal.SIGSTOP:
-        # Before it listens, a worker may be silent for minutes.
-        run.wait_for(lambda: "Training on" in run.stderr, "the model is loaded")
+    run = launch("run", tiny_recipe, "grpo.max_num_steps=20", IMPATIENT, NO_RESTARTS)
+    pids = {"worker": run.worker_pid(), "driver": run.driver_pid(), "reins": run.process.pid, "group": -run.process.pid}
+    pid = pids[target]
     time.sleep(random.Random(seed).uniform(0, 1.5) ** 2)
     if abs(pid) in run.live_pids():
         with contextlib.suppress(ProcessLookupError):
@@ -42,10 +42,12 @@ def test_a_fault_at_any_moment_leaves_a_true_record_and_nothing_else(launch, tin
         assert status == "finished" or (status == "stopped" and target == "group")
         assert (run.log_folder / "model").exists()
     elif exit_status == 1:
-        assert status in (None, "failed")
-        assert ("before it began to train" if target == "group" else f"reins-worker (pid {pid})") in run.stderr
+        # A driver may die between its last write and its exit.
+        assert status in (None, "failed") or (status, target) == ("finished", "driver")
+        assert ("before it began to train" if target == "group" else f"{target} (pid {pid})") in run.stderr
     else:
         assert (target, exit_status) == ("reins", -fault)
+        assert status != "running"
     if (run.log_folder / "model").exists():
         assert safe_open(run.log_folder / "model" / "model.safetensors", "pt").keys()
 
@@ -58,7 +60,7 @@ def test_a_long_job_holds_its_memory_and_descriptors_steady(launch, tiny_recipe)
         resident_pages = int((process / "statm").read_text().split()[1])
         return resident_pages * os.sysconf("SC_PAGE_SIZE"), len(list((process / "fd").iterdir()))
 
-    pids = run.process.pid, run.worker_pid()
+    pids = run.process.pid, run.driver_pid(), run.worker_pid()
     run.wait_for_steps(200)
     early = [footprint(pid) for pid in pids]
     run.wait_for_steps(2000)
