@@ -18,7 +18,7 @@ class GenerationGroup {
 
   // The requests start together, so that batching does not depend on timing.
   virtual void Submit(const std::vector<GroupRequest>& requests) = 0;
-  // Waits for the next group to finish. Call it once for each request.
+  // Waits for the next group to finish. Call it once for each request, except that a job may end with some unanswered.
   virtual GeneratedGroup Next() = 0;
   // Call it before the first request, and whenever the policy has changed. Requests that are submitted afterwards are
   // answered under the policy as it is now, or a later one. Those from before finish first, or carry on under the new

@@ -40,7 +40,6 @@ inline constexpr const char* kReward = "reward";
 
 // Per token.
 inline constexpr const char* kTokenMask = "token_mask";
-inline constexpr const char* kWeightVersion = "weight_version";
 inline constexpr const char* kGenerationLogProb = "generation_log_prob";
 inline constexpr const char* kPreviousLogProb = "previous_log_prob";
 inline constexpr const char* kReferenceLogProb = "reference_log_prob";

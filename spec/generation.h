@@ -25,6 +25,7 @@ struct GroupRequest {
   uint64_t key = 0;  // Response r draws its token t from SubKey(SubKey(key, r), t).
   // Benchmarks only: where each response ends, in place of stop tokens. The scheduler never reads it.
   std::vector<int32_t> synthetic_lengths;
+  bool urgent = false;  // Wherever requests wait, it goes ahead of those that are not.
 };
 
 enum class StopReason : uint8_t { kStopToken, kStopString, kLength };
@@ -33,7 +34,7 @@ struct Response {
   Tokens tokens;                 // With the token that stopped it.
   std::vector<float> log_probs;  // After temperature, top-k and top-p.
   StopReason stop_reason = StopReason::kLength;
-  int32_t weight_version = 0;  // Optimizer steps applied to the weights that wrote it.
+  int32_t weight_version = 0;  // Optimizer steps applied to the weights that began it.
 };
 
 struct GeneratedGroup {

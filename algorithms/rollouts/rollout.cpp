@@ -28,7 +28,6 @@ void AddSample(Response response, Reply reply, Rollout& rollout) {
   }
   batch.per_sample[column::kSampleMask].push_back(reply.stop_reason ? 1 : 0);
   Append(batch.per_token[column::kTokenMask], length, 1);
-  Append(batch.per_token[column::kWeightVersion], length, static_cast<float>(response.weight_version));
   std::vector<float>& log_probs = batch.per_token[column::kGenerationLogProb];
   log_probs.insert(log_probs.end(), response.log_probs.begin(), response.log_probs.end());
   batch.samples.push_back({static_cast<int32_t>(batch.prompts.size() - 1), std::move(response.tokens)});

@@ -44,8 +44,11 @@ void Scheduler::Submit(GroupRequest request, int32_t weight_version) {
   auto group = std::make_shared<Group>();
   group->sequences.resize(request.responses, {.response = {.weight_version = weight_version}});
   waiting_ += request.responses;
+  const auto place = request.urgent
+                         ? std::ranges::find_if(groups_, [](const auto& other) { return !other->request.urgent; })
+                         : groups_.end();
   group->request = std::move(request);
-  groups_.push_back(std::move(group));
+  groups_.insert(place, std::move(group));
 }
 
 DecodeStep Scheduler::Plan() {

@@ -74,7 +74,7 @@ class Scheduler {
   int64_t max_rows_;
   StopRule stop_rule_;
   std::vector<int32_t> free_pages_;
-  std::list<std::shared_ptr<Group>> groups_;  // Oldest first.
+  std::list<std::shared_ptr<Group>> groups_;  // Urgent ones first, and then the oldest.
   std::list<std::vector<RowOwner>> unrecorded_;
   int64_t running_ = 0;
   int64_t waiting_ = 0;
