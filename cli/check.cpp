@@ -10,7 +10,7 @@
 #include "base/memory_size.h"
 #include "cli/command.h"
 #include "spec/adapters.h"
-#include "spec/config/job_config.h"
+#include "spec/config/job_layout.h"
 #include "spec/config/key_list.h"
 #include "spec/config/recipe.h"
 #include "spec/memory_plan.h"
@@ -132,7 +132,7 @@ void PrintStepTime(const PreparedJob& job, const EngineSettings& settings) {
 
 void CheckModelAndData(const JobConfig& config) {
   const PreparedJob job = PrepareJob(config, LogInfo);
-  const EngineSettings settings = MakeEngineSettings(config);
+  const EngineSettings settings = TrainerSettings(config, {});
   const bool on_cpu = config.cluster.device == DeviceChoice::kCpu;
   const DeviceBudget this_machine{.cuda = false, .bytes = PhysicalMemoryBytes()};
   PrintJob(job);

@@ -5,6 +5,8 @@ reins_library(config
     # The meaning: that tree to a JobConfig.
     key_table.cpp key_check.cpp key_list.cpp setting.cpp
     job_config.cpp algorithms.cpp dataset_names.cpp model_overrides.cpp
-    checkpointing_section.cpp data_section.cpp logger_section.cpp loop_section.cpp lora_section.cpp
+    checkpointing_section.cpp cluster_section.cpp data_section.cpp logger_section.cpp loop_section.cpp lora_section.cpp
     loss_section.cpp optimizer_section.cpp policy_section.cpp reward_section.cpp
+    # The workers: that JobConfig to a layout, and to the settings of each engine.
+    job_layout.cpp engine_settings.cpp
   USES reins_spec yaml-cpp)

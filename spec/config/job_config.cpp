@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_join.h>
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/files.h"
 #include "spec/config/expression.h"
@@ -38,20 +36,6 @@ BenchConfig ReadBench(const Setting& bench) {
   return config;
 }
 
-ClusterConfig ReadCluster(const Setting& cluster) {
-  ClusterConfig config;
-  cluster["device"].ReadChoice(
-      config.device, {{"auto", DeviceChoice::kAuto}, {"cuda", DeviceChoice::kCuda}, {"cpu", DeviceChoice::kCpu}});
-  cluster["num_nodes"].Read(config.num_nodes, kCount);
-  cluster["gpus_per_node"].Read(config.gpus_per_node, kCount);
-  cluster["memory_limit_gib"].Read(config.memory_limit_gib,
-                                   Range{.least = kTiny, .most = 1e6, .words = " above 0 and at most a million"});
-  cluster["max_restarts"].Read(config.max_restarts, WholeRange{.least = 0, .most = 1000});
-  cluster["stall_timeout_seconds"].Read(config.stall_timeout_seconds,
-                                        Range{.least = 1, .most = 1e6, .words = " from 1 to a million"});
-  return config;
-}
-
 void ReadTraining(const Setting& root, JobConfig& job) {
   ReadLoop(root, job);
   if (job.Generates()) ReadRolloutSizes(root, job);
@@ -70,6 +54,7 @@ void ReadTraining(const Setting& root, JobConfig& job) {
 void ReadSections(const Setting& root, JobConfig& job) {
   RequireAlgorithm(root, job.algorithm);
   if (root["bench"].HasValue()) job.bench = ReadBench(root["bench"]);
+  ReadCluster(root, job);
   if (job.Trains()) {
     ReadTraining(root, job);
   } else {
@@ -79,23 +64,7 @@ void ReadSections(const Setting& root, JobConfig& job) {
     job.env = ReadEnvironment(root, job);
   }
   job.logger = ReadLogger(root["logger"]);
-  job.cluster = ReadCluster(root["cluster"]);
-  if (job.bench) job.cluster.max_restarts = 0;
-}
-
-int64_t MostConcurrentSamples(const JobConfig& job) {
-  const ValidationConfig& validation = job.loop.validation;
-  const int64_t validation_rows =
-      validation.Wanted() ? std::min(validation.batch_size, validation.max_samples.value_or(validation.batch_size)) : 0;
-  if (!job.Generates()) return std::max(job.RowsPerStep(), validation_rows) * (job.UsesPairs() ? 2 : 1);
-
-  const RolloutConfig& rollout = job.rollout;
-  const int64_t drawn = rollout.dynamic_sampling ? rollout.dynamic_sampling->prompts_per_batch : 0;
-  // A validation is submitted whole, so a small val_batch_size need not keep decode steps small.
-  constexpr int64_t kEnoughRows = 1024;
-  const int64_t whole = validation.Wanted() ? std::min(validation.max_samples.value_or(0), kEnoughRows) : 0;
-  return std::max({rollout.SamplesPerStep(), drawn * rollout.num_generations_per_prompt,
-                   std::max(validation_rows, whole) * validation.generations_per_prompt});
+  ReadParallelSizes(root, job);
 }
 
 void EscapeAll(Json& tree) {
@@ -142,25 +111,6 @@ JobConfig LoadJobConfig(const std::filesystem::path& file, const std::vector<std
 
 JobConfig ParseJobConfig(std::string_view text, const std::vector<std::string>& overrides) {
   return ReadJobConfig(config::Recipe::Parse(text, overrides));
-}
-
-EngineSettings MakeEngineSettings(const JobConfig& config) {
-  return {
-      .device = config.cluster.device,
-      .precision = config.policy.precision,
-      .max_sequence_length = config.policy.max_total_sequence_length,
-      .max_concurrent_samples = config::MostConcurrentSamples(config),
-      .generates = config.Generates(),
-      .with_reference = config.NeedsReference(),
-      .sampling = config.policy.generation.sampling,
-      .teacher_temperature = config.teacher ? std::optional(config.teacher->temperature) : std::nullopt,
-      .seed = config.loop.seed,
-      .policy = config.Trains() ? std::optional(config.policy.training) : std::nullopt,
-      .value = config.value ? std::optional(config.value->training) : std::nullopt,
-      .memory_limit_gib = config.cluster.memory_limit_gib,
-      .micro_batch_tokens = config.policy.micro_batch_tokens,
-      .kv_cache_tokens = config.policy.generation.kv_cache_tokens,
-  };
 }
 
 }  // namespace reins

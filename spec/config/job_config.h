@@ -164,7 +164,7 @@ struct TokenizerConfig {
 
 // The parallel sizes that a recipe names. ChooseLayout (spec/config/job_layout.h) turns them into a layout.
 struct ParallelConfig {
-  std::string key;  // The block that names them, for messages.
+  std::string tensor_key, context_key, pipeline_key;  // For messages.
   std::optional<int64_t> tensor;
   std::optional<int64_t> context;
   int64_t pipeline = 1;
@@ -305,6 +305,9 @@ struct CheckpointingConfig {
   bool allow_changes = false;      // A resume takes a checkpoint of another model, algorithm, data set or reward.
 };
 
+inline constexpr int64_t kMostWorkers = 4096;
+inline constexpr int64_t kMostWorkersPerNode = 256;
+
 struct ClusterConfig {
   DeviceChoice device = DeviceChoice::kAuto;
   int64_t num_nodes = 1;
@@ -373,8 +376,6 @@ JobConfig ReadJobConfig(const config::Recipe& recipe);
 
 // Throws InputError if DataConfig::on_the_hub has any.
 void RequireLocalData(const JobConfig& config);
-
-EngineSettings MakeEngineSettings(const JobConfig& config);
 
 // The content of the model's config.json with its hf_config_overrides applied. Throws InputError for a field that the
 // model does not have.

@@ -8,8 +8,6 @@
 namespace reins::config {
 namespace {
 
-constexpr const char* kOneWorker = "running on several GPUs is not implemented yet";
-constexpr const char* kNoAsync = "asynchronous training is not implemented yet";
 constexpr const char* kNoEnvironment = "other environments are not implemented yet";
 constexpr const char* kNoExperts = "mixtures of experts are not implemented";
 constexpr const char* kNoFp8 = "FP8 is not implemented";
@@ -56,9 +54,9 @@ void AddRewardsAndAdvantages(Rules& rules, const std::string& algorithm) {
       .Obeyed("enabled overlong_buffer_length overlong_buffer_penalty max_response_length stop_properly_penalty_coef");
   Section(rules, algorithm + ".reward_scaling").Obeyed("enabled source_min source_max target_min target_max");
   Section(rules, algorithm + ".async_" + algorithm)
-      .Only("false", "enabled", kNoAsync)
-      .NoEffect("max_trajectory_age_steps in_flight_weight_updates recompute_kv_cache_after_weight_updates")
-      .NoEffect("max_generation_failures warmup_generation_lead_steps drop_incomplete_targets_on_restore");
+      .Obeyed("enabled max_trajectory_age_steps warmup_generation_lead_steps")
+      .Obeyed("in_flight_weight_updates recompute_kv_cache_after_weight_updates")
+      .NoEffect("max_generation_failures drop_incomplete_targets_on_restore");
   Section(rules, "reward_penalties")
       .Only("false",
             "penalize_duplicated_reasoning penalize_empty_final_answer penalize_unwanted_tokens "
@@ -115,9 +113,10 @@ void AddDtensor(Rules& rules, const std::string& model) {
       .NoEffect("exp_avg_dtype exp_avg_sq_dtype");
   Section(rules, model + ".scheduler").Obeyed("name kwargs milestones");
   Section(rules, model + ".dtensor_cfg")
-      .Only("1", "tensor_parallel_size context_parallel_size dp_replicate_size", kOneWorker)
+      .Obeyed("tensor_parallel_size context_parallel_size")
       .Only("1", "expert_parallel_size", kNoExperts)
-      .NoEffect("enabled _v2 sequence_parallel activation_checkpointing cpu_offload custom_parallel_plan")
+      .NoEffect(
+          "enabled _v2 dp_replicate_size sequence_parallel activation_checkpointing cpu_offload custom_parallel_plan")
       .NoEffect("automodel_kwargs env_vars clear_cache_every_n_steps defer_fsdp_grad_sync moe_parallelizer checkpoint");
   AddLora(rules, model + ".dtensor_cfg.lora_cfg");
   Section(rules, model + ".dtensor_cfg.lora_cfg").Obeyed("match_all_linear lora_A_init").NoEffect("use_triton");
@@ -125,8 +124,7 @@ void AddDtensor(Rules& rules, const std::string& model) {
 
 void AddMegatron(Rules& rules, const std::string& megatron) {
   Section(rules, megatron)
-      .Obeyed("enabled")
-      .Only("1", "tensor_model_parallel_size pipeline_model_parallel_size context_parallel_size", kOneWorker)
+      .Obeyed("enabled tensor_model_parallel_size pipeline_model_parallel_size context_parallel_size")
       .Only("1", "expert_model_parallel_size expert_tensor_parallel_size", kNoExperts)
       .Only("0", "mtp_num_layers", "multi-token prediction is not implemented")
       .Only("{}", "model_overrides", "only hf_config_overrides can change the model")
@@ -181,28 +179,25 @@ void AddGeneration(Rules& rules, const std::string& generation) {
       .Only("[]", "bad_words", "banning words is not implemented")
       .NoEffect("backend port_range_low port_range_high refit_transport refit_cfg real_quant_export_cpu_offload")
       .NoEffect("real_quant_ignore use_async_rollouts trtllm_kwargs sglang_kwargs dynamo_cfg");
-  Section(rules, generation + ".colocated")
-      .Only("true", "enabled", "generating on separate GPUs is not implemented yet")
-      .NoEffect("resources");
+  Section(rules, generation + ".colocated").Obeyed("enabled resources.gpus_per_node resources.num_nodes");
   for (const GenerationBackend& backend : GenerationBackends()) {
     Section(rules, absl::StrCat(generation, ".", backend.section))
         .Obeyed(backend.length_key)
+        .Obeyed(backend.tensor_key)
+        .Obeyed(backend.pipeline_key)
         .Only("auto, bfloat16, float32", backend.precision_key, "FP8 and float16 are not implemented");
   }
   Section(rules, generation + ".vllm_cfg")
-      .Only("1", "tensor_parallel_size pipeline_parallel_size", kOneWorker)
       .Only("1", "expert_parallel_size", kNoExperts)
       .Only("auto", "kv_cache_dtype", kNoFp8)
       .Only("processed_logprobs", "logprobs_mode", "log-probs always follow temperature, top-k and top-p")
       .NoEffect("gpu_memory_utilization");
   Section(rules, generation + ".vllm_kwargs").Obeyed("hf_overrides").Only("null", "quantization", kNoQuantization);
   Section(rules, generation + ".sglang_cfg")
-      .Only("1", "tp_size pp_size dp_size", kOneWorker)
+      .NoEffect("dp_size")
       .Only("1", "ep_size", kNoExperts)
       .Only("null", "quantization", kNoQuantization);
-  Section(rules, generation + ".trtllm_cfg")
-      .Only("1", "tensor_parallel_size", kOneWorker)
-      .Only("1", "moe_tensor_parallel_size moe_expert_parallel_size", kNoExperts);
+  Section(rules, generation + ".trtllm_cfg").Only("1", "moe_tensor_parallel_size moe_expert_parallel_size", kNoExperts);
 }
 
 void AddPolicy(Rules& rules, const JobConfig& job) {
@@ -344,11 +339,10 @@ void AddRunning(Rules& rules) {
       .NoEffect("log_nemo_gym_full_result_tables dir config force reinit save_code");
   Section(rules, "logger.mlflow").Obeyed("tracking_uri experiment_name run_name run_id artifact_location");
   Section(rules, "cluster")
-      .Obeyed("device memory_limit_gib max_restarts stall_timeout_seconds")
-      .Only("1", "gpus_per_node num_nodes", kOneWorker)
+      .Obeyed("device num_nodes gpus_per_node memory_limit_gib max_restarts stall_timeout_seconds")
       .NoEffect("master_port_range_low master_port_range_high segment_size");
   Section(rules, "")
-      .Only("null", "async_rl", kNoAsync)
+      .Only("null", "async_rl", "asynchronous training is set by grpo.async_grpo or ppo.async_ppo")
       .Only("null", "teachers", kNoCrossTokenizer)
       .Only("null", "on_policy_distillation", kNoGym)
       .NoEffect("data_plane");
@@ -405,11 +399,12 @@ bool TakesAnyKey(const std::string& section) {
 
 const std::vector<GenerationBackend>& GenerationBackends() {
   static const std::vector<GenerationBackend> backends{
-      {"vllm", "vllm_cfg", "max_model_len", "precision"},
-      {"dynamo", "vllm_cfg", "max_model_len", "precision"},
-      {"sglang", "sglang_cfg", "context_length", "dtype"},
-      {"trtllm", "trtllm_cfg", "max_model_len", "precision"},
-      {"megatron", "mcore_generation_config", "max_model_len", "precision"},
+      {"vllm", "vllm_cfg", "max_model_len", "precision", "tensor_parallel_size", "pipeline_parallel_size"},
+      {"dynamo", "vllm_cfg", "max_model_len", "precision", "tensor_parallel_size", "pipeline_parallel_size"},
+      {"sglang", "sglang_cfg", "context_length", "dtype", "tp_size", "pp_size"},
+      {"trtllm", "trtllm_cfg", "max_model_len", "precision", "tensor_parallel_size", "pipeline_parallel_size"},
+      {"megatron", "mcore_generation_config", "max_model_len", "precision", "tensor_model_parallel_size",
+       "pipeline_model_parallel_size"},
   };
   return backends;
 }

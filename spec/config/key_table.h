@@ -33,12 +33,14 @@ bool TakesList(const std::string& section);
 // A backend's section, in which a key that no rule names has no effect, unless it looks like a slip for one that does.
 bool TakesAnyKey(const std::string& section);
 
-// A value of policy.generation.backend, the section under policy.generation that it reads, and two keys of that.
+// A value of policy.generation.backend, the section under policy.generation that it reads, and keys of that.
 struct GenerationBackend {
   const char* name;
   const char* section;
   const char* length_key;
   const char* precision_key;
+  const char* tensor_key;
+  const char* pipeline_key;
 };
 
 // The first is the default.

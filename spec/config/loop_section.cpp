@@ -119,6 +119,29 @@ void ReadRolloutSizes(const Setting& root, JobConfig& job) {
                config.num_generations_per_prompt);
 }
 
+void ReadAsync(const Setting& own, JobConfig& job) {
+  constexpr int64_t kOldest = 1000;
+  const Setting async = own["async_" + own.Key()];
+  if (!async["enabled"].IsOn()) return;
+  if (job.rollout.dynamic_sampling) {
+    own["use_dynamic_sampling"].Reject("asynchronous training draws a step's prompts ahead of time; use false, or " +
+                                       async["enabled"].Key() + "=false");
+  }
+  const auto read_lead = [&](const Setting& setting, int64_t& steps, int64_t least) {
+    setting.Read(steps, {.least = least, .most = kOldest});
+    LimitSamples(setting, (1 + steps) * job.rollout.num_prompts_per_step, job.rollout.num_generations_per_prompt);
+  };
+  AsyncConfig config{.in_flight_weight_updates = job.cluster.generators == 0};
+  read_lead(async["max_trajectory_age_steps"], config.max_trajectory_age_steps, 1);
+  const Setting warmup = async["warmup_generation_lead_steps"];
+  if (job.ppo.policy_training_start_step > 0 && warmup.HasValue()) {
+    read_lead(warmup, config.warmup_generation_lead_steps.emplace(), config.max_trajectory_age_steps);
+  }
+  if (job.cluster.generators > 0) async["in_flight_weight_updates"].Read(config.in_flight_weight_updates);
+  async["recompute_kv_cache_after_weight_updates"].Read(config.recompute_kv_cache_after_weight_updates);
+  job.rollout.async = config;
+}
+
 void ReadValidation(const Setting& own, JobConfig& job) {
   ValidationConfig& config = job.loop.validation;
   ReadWhenToValidate(own, job, config);

@@ -22,6 +22,9 @@ void ReadRatio(const Setting& loss, const JobConfig& job, PolicyLossSettings& se
     loss["force_on_policy_ratio"].Reject(absl::StrCat(
         "that needs one optimizer step a rollout: policy.train_global_batch_size=", job.rollout.SamplesPerStep()));
   }
+  if (settings.force_on_policy_ratio && job.algorithm == Algorithm::kPpo && job.rollout.async) {
+    loss["force_on_policy_ratio"].Reject("asynchronous PPO needs the previous policy's log-probs, so use false");
+  }
   const auto require_for_cispo = [&](bool holds, const char* change) {
     if (settings.use_cispo && !holds) loss["use_cispo"].Reject(absl::StrCat("CISPO needs loss_fn.", change));
   };
@@ -32,11 +35,16 @@ void ReadRatio(const Setting& loss, const JobConfig& job, PolicyLossSettings& se
   require_for_cispo(settings.token_level_loss, "token_level_loss=true");
 }
 
-void ReadImportanceSampling(const Setting& loss, PolicyLossSettings& settings) {
+void ReadImportanceSampling(const Setting& loss, bool async, PolicyLossSettings& settings) {
+  const Setting correction = loss["use_importance_sampling_correction"];
   const Setting type = loss["truncated_importance_sampling_type"];
   const Setting most = loss["truncated_importance_sampling_ratio"];
   const Setting least = loss["truncated_importance_sampling_ratio_min"];
-  loss["use_importance_sampling_correction"].Read(settings.use_importance_sampling_correction);
+  settings.use_importance_sampling_correction = async;
+  correction.Read(settings.use_importance_sampling_correction);
+  if (async && !settings.use_importance_sampling_correction) {
+    correction.Reject("asynchronous training learns from the samples of older weights, so use true");
+  }
   if (!type.HasValue()) {
     if (most.HasValue()) most.Reject("set " + type.Key() + " too, to tis, icepop or seq-mask-tis");
     return;
@@ -90,20 +98,6 @@ void ReadKl(const Setting& loss, const Setting& own, PolicyLossSettings& setting
   if (in_reward.IsOn() && settings.kl_penalty != 0) MoveKlToReward(in_reward, settings, job);
 }
 
-void ReadPolicyGradient(const Setting& root, JobConfig& job) {
-  const Setting own = root[AlgorithmName(job.algorithm)];
-  const Setting loss = root["loss_fn"];
-  auto& settings = std::get<PolicyLossSettings>(job.policy.training.loss);
-  ReadRewards(own, job);
-  ReadAdvantages(own, job);
-  ReadRatio(loss, job, settings);
-  ReadImportanceSampling(loss, settings);
-  ReadKl(loss, own, settings, job);
-  if (job.algorithm == Algorithm::kPpo) {
-    loss["positive_example_nll_weight"].Read(settings.positive_example_nll_weight, kZeroOrMore);
-  }
-}
-
 void ReadPpo(const Setting& root, JobConfig& job) {
   const Setting start = root["ppo.policy_training_start_step"];
   root["ppo.ppo_epochs"].Read(job.ppo.ppo_epochs, {.least = 1, .most = 1000});
@@ -118,6 +112,22 @@ void ReadPpo(const Setting& root, JobConfig& job) {
   if (loss.cliprange && *loss.cliprange <= 0) loss.cliprange.reset();
   job.value = ReadValueModel(root["value"], job);
   job.value->training.loss = loss;
+}
+
+void ReadPolicyGradient(const Setting& root, JobConfig& job) {
+  const Setting own = root[AlgorithmName(job.algorithm)];
+  const Setting loss = root["loss_fn"];
+  auto& settings = std::get<PolicyLossSettings>(job.policy.training.loss);
+  ReadRewards(own, job);
+  ReadAdvantages(own, job);
+  if (job.algorithm == Algorithm::kPpo) ReadPpo(root, job);
+  ReadAsync(own, job);
+  ReadRatio(loss, job, settings);
+  ReadImportanceSampling(loss, job.rollout.async.has_value(), settings);
+  ReadKl(loss, own, settings, job);
+  if (job.algorithm == Algorithm::kPpo) {
+    loss["positive_example_nll_weight"].Read(settings.positive_example_nll_weight, kZeroOrMore);
+  }
 }
 
 DpoLossSettings ReadDpoLoss(const Setting& dpo) {
@@ -152,11 +162,8 @@ void ReadObjective(const Setting& root, JobConfig& job) {
   LossSettings& loss = job.policy.training.loss;
   switch (job.algorithm) {
     case Algorithm::kGrpo:
-      ReadPolicyGradient(root, job);
-      break;
     case Algorithm::kPpo:
       ReadPolicyGradient(root, job);
-      ReadPpo(root, job);
       break;
     case Algorithm::kSft:
       loss = SupervisedLossSettings{};

@@ -15,12 +15,6 @@ constexpr WholeRange kLength{.least = 2, .most = kCount.most};
 // Dividing logits by less than this can overflow a float.
 constexpr double kColdest = 1e-6;
 
-const GenerationBackend& ChosenBackend(const Setting& generation) {
-  std::vector<std::string> names;
-  for (const GenerationBackend& backend : GenerationBackends()) names.emplace_back(backend.name);
-  return GenerationBackends()[generation["backend"].HasValue() ? generation["backend"].ReadIndex(names, 0) : 0];
-}
-
 void ReadPrecision(const Setting& setting, Precision& precision) {
   setting.ReadChoice(
       precision, {{"auto", Precision::kAuto}, {"bfloat16", Precision::kBfloat16}, {"float32", Precision::kFloat32}});
@@ -144,6 +138,12 @@ void ReadBatchSize(const Setting& setting, const RolloutConfig& rollout, int64_t
 }
 
 }  // namespace
+
+const GenerationBackend& ChosenBackend(const Setting& generation) {
+  std::vector<std::string> names;
+  for (const GenerationBackend& backend : GenerationBackends()) names.emplace_back(backend.name);
+  return GenerationBackends()[generation["backend"].HasValue() ? generation["backend"].ReadIndex(names, 0) : 0];
+}
 
 bool UsesMegatron(const Setting& model) { return model["megatron_cfg.enabled"].IsOn(); }
 

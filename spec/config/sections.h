@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "spec/config/job_config.h"
+#include "spec/config/key_table.h"
 #include "spec/config/setting.h"
 
 namespace reins::config {
@@ -21,6 +22,9 @@ std::vector<KeyPath> IdleSections(const Setting& root, const JobConfig& job);
 
 // A complaint for each data set that NeMo RL knows by name and Reins could not use even if it had the files.
 std::vector<std::string> UnavailableData(const Setting& data, const JobConfig& job);
+
+// cluster_section.cpp
+void ReadCluster(const Setting& root, JobConfig& job);
 
 // loop_section.cpp
 void ReadLoop(const Setting& root, JobConfig& job);
@@ -47,7 +51,12 @@ void ReadCheckpointing(const Setting& checkpointing, JobConfig& job);
 // logger_section.cpp
 LoggerConfig ReadLogger(const Setting& logger);
 
+// cluster_section.cpp
+void ReadParallelSizes(const Setting& root, JobConfig& job);
+
 // Parts of the above.
+const GenerationBackend& ChosenBackend(const Setting& generation);
+void ReadAsync(const Setting& own, JobConfig& job);
 bool UsesMegatron(const Setting& model);
 void ReadOptimizer(const Setting& model, TrainedModelConfig& config);
 std::optional<LoraSettings> ReadLora(const Setting& model);
