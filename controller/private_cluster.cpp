@@ -16,7 +16,8 @@ PrivateCluster::PrivateCluster(const JobConfig& config, const Programs& programs
     : controller_(std::make_unique<ControllerServer>(ControllerSettings{std::nullopt, heartbeat_timeout, Ignore})),
       channel_(std::make_shared<ControllerChannel>(controller_->Serve(std::nullopt).InProcessChannel())) {
   const proto::Needs needs = NeedsOf(config.cluster);
-  const AgentSettings agent{ThisHost(), Devices::Unexamined(needs.kind(), needs.devices_per_node()), programs, Ignore};
+  const std::string name = IsNodeName(ThisHost()) ? ThisHost() : "localhost";  // Linux starts out as "(none)".
+  const AgentSettings agent{name, Devices::Unexamined(needs.kind(), needs.devices_per_node()), programs, Ignore};
   agent_ = std::thread([this, agent] { RunAgent(agent, *channel_, departure_); });
 }
 

@@ -73,8 +73,7 @@ class Agent {
       for (auto& [id, attempt] : attempts_) news_ |= attempt.Tend(now);
       std::erase_if(attempts_,
                     [&](const auto& entry) { return entry.second.report().done() && !ordered_.contains(entry.first); });
-      // A node that is leaving lets its jobs save: the controller is often ended together with it.
-      if (now - answered_at_ > timeout_ && departure_ == Departure::kStay) LoseController();
+      if (now - answered_at_ > timeout_) LoseController();
       if (now >= next_call_at_) BeginCall(now);
       Sleep();
     }
@@ -95,11 +94,16 @@ class Agent {
   }
 
   void LoseController() {
-    if (!std::exchange(joined_, false)) return;
     const std::string how = absl::StrCat("has lost its controller: no heartbeat came for ", timeout_.count(), " s");
-    settings_.log(
-        absl::StrCat("Node ", name_, " ", how, attempts_.empty() ? "" : ". Its jobs are ended, and will restart"));
-    for (auto& [id, attempt] : attempts_) attempt.Abandon(how);
+    // A node that is leaving lets its sound jobs save: the controller is often ended together with it.
+    const bool stays = departure_ == Departure::kStay;
+    if (stays && std::exchange(joined_, false)) {
+      settings_.log(
+          absl::StrCat("Node ", name_, " ", how, attempts_.empty() ? "" : ". Its jobs are ended, and will restart"));
+    }
+    for (auto& [id, attempt] : attempts_) {
+      if (stays || attempt.report().has_fault()) attempt.Abandon(how);
+    }
   }
 
   // News overtakes a call that the controller is holding.

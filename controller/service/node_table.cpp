@@ -26,9 +26,13 @@ bool ShareAGpu(const proto::Node& left, const proto::Node& right) {
 
 }  // namespace
 
-void RequireNodeName(const std::string& name) {
+bool IsNodeName(const std::string& name) {
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_'; };
-  if (name.empty() || name.size() > kLongestName || !std::ranges::all_of(name, plain)) {
+  return !name.empty() && name.size() <= kLongestName && std::ranges::all_of(name, plain);
+}
+
+void RequireNodeName(const std::string& name) {
+  if (!IsNodeName(name)) {
     throw InputError(absl::StrCat("\"", absl::CHexEscape(name.substr(0, kLongestName)),
                                   "\" cannot name a node; use up to ", kLongestName,
                                   " letters, digits, dots, hyphens and underscores"));

@@ -56,7 +56,9 @@ class NodeTable {
   std::set<std::string> drained_;
 };
 
-// Throws InputError unless it is like a host's name, which is what makes it safe in labels and tables.
+// Whether it is like a host's name, which is what makes it safe in labels and tables.
+bool IsNodeName(const std::string& name);
+// Throws InputError if it is not.
 void RequireNodeName(const std::string& name);
 
 }  // namespace reins
