@@ -46,7 +46,7 @@ std::string WhatNext(const proto::Job& job) {
     return progress.model_folder().empty() ? "Its results are in " + progress.log_folder()
                                            : "The trained model is in " + progress.model_folder();
   }
-  const std::string resume =
+  std::string resume =
       absl::StrCat("`reins resume ", job.id(), "` ",
                    progress.checkpoint_step() > 0 ? absl::StrCat("goes on from step ", progress.checkpoint_step())
                                                   : "queues it again");
