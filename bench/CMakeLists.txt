@@ -5,3 +5,7 @@ if(REINS_WITH_CUDA AND EXISTS ${cupti}/lib/libcupti.so.13)
   target_compile_options(kernel_times PRIVATE "SHELL:-idirafter ${cupti}/include")
   target_link_libraries(kernel_times PRIVATE reins_common reins_torch absl::str_format ${cupti}/lib/libcupti.so.13)
 endif()
+
+add_executable(service_bench service.cpp)
+set_target_properties(service_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(service_bench PRIVATE reins_controller)
