@@ -118,6 +118,7 @@ class Driver {
       if (clock.Now() - heard > timeout_) Orphan(absl::StrCat("no heartbeat came for ", timeout_.count(), " s"));
 
       std::vector<WorkerLink::Signs> signs;
+      signs.reserve(links_.size());
       for (WorkerLink& link : links_) signs.push_back(link.signs());
       if (StopSignalIsPending() || std::ranges::any_of(signs, &WorkerLink::Signs::asked_to_stop)) Stop();
       if (const std::optional<proto::Fault> fault = watchdog.Look(clock.Now(), pulses, signs)) {
