@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/logging.h"
 #include "cli/job_command.h"
+#include "cli/service_options.h"
 #include "cli/signals.h"
 #include "controller/client/controller_channel.h"
 #include "controller/client/credentials.h"
@@ -21,14 +22,20 @@ std::optional<int> DeviceCount(const Arguments& arguments) {
   throw InputError(absl::StrCat("--devices is ", text, "; give a whole number from 1 to ", kMaxDevicesPerNode));
 }
 
+Devices DevicesOf(const Arguments& arguments) {
+  const std::optional<int> count = DeviceCount(arguments);
+  if (!arguments.Has("--cpu")) return SharesGpus(arguments) ? Devices::SharedGpus(count) : Devices::Gpus(count);
+  if (SharesGpus(arguments)) throw InputError("give --cpu or --share-gpus, not both");
+  return Devices::Cpus(count.value_or(1));
+}
+
 int Agent(const Arguments& arguments) {
   const StopSignals signals;
   ControllerChannel controller(CredentialsOf(arguments));
   const std::string name = arguments.Has("--name") ? arguments.Value("--name") : ThisHost();
   RequireNodeName(name);
-  const std::optional<int> count = DeviceCount(arguments);
-  const AgentSettings settings{name, arguments.Has("--cpu") ? Devices::Cpus(count.value_or(1)) : Devices::Gpus(count),
-                               Programs::BesideThisOne(), LogWithTime};
+  AgentSettings settings{name, DevicesOf(arguments), Programs::BesideThisOne(), LogWithTime};
+  if (arguments.Has("--address")) settings.address = NodeAddress::Of(arguments.Value("--address"));
   if (!exists(settings.programs.worker)) {
     throw InputError(settings.programs.worker.string() + " is missing; it must stay beside reins");
   }
@@ -48,6 +55,11 @@ const CommandRegistration kRegistration({
         {"--devices", "How many GPUs to offer (default: all), or CPU workers (default: 1)", Parameter::kOptional},
         {"--cpu", "Offer CPUs instead of GPUs", Parameter::kFlag},
         {"--name", "The node's name (default: the host's)", Parameter::kOptional},
+        {"--address",
+         "The address, or interface, at which other nodes reach this one (default: the one that reaches the "
+         "controller)",
+         Parameter::kOptional},
+        ShareGpusParameter(),
     }),
     .run = Agent,
 });

@@ -25,8 +25,7 @@ std::string Whereabouts(const proto::Job& job) {
     case proto::Job::QUEUED:
       return "is queued";
     case proto::Job::RUNNING:
-      return "is running on " +
-             absl::StrJoin(job.shares(), ", ", [](std::string* out, const auto& share) { *out += share.node(); });
+      return "is running on " + absl::StrJoin(NodesOf(job), ", ");
     case proto::Job::FINISHED:
       return "has finished";
     case proto::Job::DEADLINE:

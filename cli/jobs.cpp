@@ -22,7 +22,7 @@ using NewestFirst = std::map<uint64_t, proto::Job, std::greater<>>;
 std::string Note(const proto::Job& job) {
   if (!job.reason().empty()) return job.reason().substr(0, job.reason().find('\n'));
   if (job.state() != proto::Job::RUNNING || job.shares().empty()) return "";
-  const int others = job.shares_size() - 1;
+  const size_t others = NodesOf(job).size() - 1;
   return absl::StrCat("on ", job.shares(0).node(), others > 0 ? absl::StrCat(" and ", others, " more") : "");
 }
 

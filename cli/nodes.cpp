@@ -36,6 +36,7 @@ std::vector<std::string> Row(const proto::Node& node) {
           absl::StrFormat("%d/%d", busy, node.devices_size()),
           memory > 0 ? absl::StrFormat("%.0f/%.0f GiB", Gib(used_memory), Gib(memory)) : "-",
           memory > 0 ? absl::StrFormat("%.0f%%", 100 * utilization) : "-",
+          node.address().empty() ? "-" : node.address(),
           node.version(),
           node.heard_at() > 0 ? Ago(node.heard_at()) : "-",
           absl::StrJoin(jobs, ",")};
@@ -50,7 +51,7 @@ int Nodes(const Arguments& arguments) {
     return kExitSuccess;
   }
   std::vector<std::vector<std::string>> rows{
-      {"NAME", "STATE", "DEVICE", "BUSY", "MEMORY", "LOAD", "VERSION", "HEARD", "JOBS"}};
+      {"NAME", "STATE", "DEVICE", "BUSY", "MEMORY", "LOAD", "ADDRESS", "VERSION", "HEARD", "JOBS"}};
   for (const proto::Node& node : list.nodes()) rows.push_back(Row(node));
   std::cout << FormatTable(std::move(rows)) << std::flush;
   if (list.nodes().empty()) LogInfo("No node has joined; run `reins agent` on one");

@@ -25,7 +25,7 @@ void MentionKeysWithoutEffect(std::span<const std::string> keys) {
 }  // namespace
 
 std::vector<Parameter> RunParameters(std::vector<Parameter> others) {
-  others.insert(others.begin(), HeartbeatParameter());
+  others.insert(others.begin(), {HeartbeatParameter(), ShareGpusParameter()});
   return RecipeParameters(std::move(others));
 }
 
@@ -34,7 +34,7 @@ proto::Job RunHere(const JobConfig& config, const Arguments& arguments) {
   MentionKeysWithoutEffect(config.keys_without_effect);
 
   const StopSignals signals;
-  const PrivateCluster cluster(config, Programs::BesideThisOne(), heartbeat_timeout);
+  const PrivateCluster cluster(config, Programs::BesideThisOne(), heartbeat_timeout, SharesGpus(arguments));
   const JobClient client = cluster.Client();
   proto::Submission submission;
   submission.set_resolved_config(config.resolved_json);

@@ -10,6 +10,7 @@ namespace reins {
 namespace {
 
 constexpr const char* kOption = "--heartbeat-timeout";
+constexpr const char* kShareGpus = "--share-gpus";
 
 }  // namespace
 
@@ -29,5 +30,11 @@ Seconds HeartbeatTimeout(const Arguments& arguments) {
   }
   return Seconds(seconds);
 }
+
+Parameter ShareGpusParameter() {
+  return {kShareGpus, "For tests: allow more workers than GPUs, with NCCL over loopback. It is slow", Parameter::kFlag};
+}
+
+bool SharesGpus(const Arguments& arguments) { return arguments.Has(kShareGpus); }
 
 }  // namespace reins

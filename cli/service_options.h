@@ -1,6 +1,6 @@
 #pragma once
 
-// The option of every command that hosts a controller.
+// The options of the commands that host a controller or an agent.
 
 #include "base/clock.h"
 #include "cli/command.h"
@@ -9,5 +9,8 @@ namespace reins {
 
 Parameter HeartbeatParameter();
 Seconds HeartbeatTimeout(const Arguments& arguments);
+
+Parameter ShareGpusParameter();
+bool SharesGpus(const Arguments& arguments);
 
 }  // namespace reins

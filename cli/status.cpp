@@ -3,6 +3,7 @@
 
 #include <array>
 #include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -29,6 +30,17 @@ std::string When(double time) { return time > 0 ? absl::StrFormat("%s, %s", Loca
 std::string Placement(const proto::Job& job) {
   return absl::StrJoin(job.shares(), "\n", [](std::string* out, const proto::Share& share) {
     absl::StrAppendFormat(out, "%s, device %s", Printable(share.node()), absl::StrJoin(share.devices(), ","));
+  });
+}
+
+std::string Generators(const proto::Job& job) {
+  std::map<std::string, std::vector<std::string>> devices;
+  for (const proto::Generator& generator : job.generators()) {
+    devices[generator.node()].push_back(
+        absl::StrFormat("%d%s", generator.device(), generator.leaving() ? " (leaving)" : ""));
+  }
+  return absl::StrJoin(devices, "\n", [](std::string* out, const auto& entry) {
+    absl::StrAppendFormat(out, "%s, device %s", Printable(entry.first), absl::StrJoin(entry.second, ","));
   });
 }
 
@@ -59,6 +71,7 @@ void PrintForPeople(const proto::Job& job) {
   PrintLine("User", Printable(job.user()));
   PrintLine("Needs", absl::StrFormat("%s, at priority %d", Describe(job.needs()), job.priority()));
   PrintLine("Nodes", Placement(job));
+  PrintLine("Generators", Generators(job));
   PrintLine("Device", Printable(progress.device()));
   PrintLine("Step", StepsOf(job));
   PrintLine("Metrics", Headlines(progress));

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -12,6 +13,8 @@ namespace {
 
 Json Time(double seconds) { return seconds > 0 ? Json(seconds) : Json(); }
 Json Text(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+std::string Counted(int count, const char* unit) { return absl::StrCat(count, " ", unit, count == 1 ? "" : "s"); }
 
 template <typename Repeated>
 Json Array(const Repeated& values) {
@@ -31,8 +34,18 @@ std::string NameOf(proto::DeviceKind kind) {
 std::string Describe(const proto::Needs& needs) {
   const char* unit = needs.kind() == proto::CUDA ? "GPU" : "device";
   if (needs.kind() == proto::CPU) unit = "CPU worker";
-  return absl::StrCat(needs.nodes() > 1 ? absl::StrCat(needs.nodes(), " nodes of ") : "", needs.devices_per_node(), " ",
-                      unit, needs.devices_per_node() == 1 ? "" : "s");
+  return absl::StrCat(needs.nodes() > 1 ? absl::StrCat(needs.nodes(), " nodes of ") : "",
+                      Counted(needs.devices_per_node(), unit),
+                      needs.generators() > 0 ? " + " + Counted(needs.generators(), "generator") : "");
+}
+
+std::vector<std::string> NodesOf(const proto::Job& job) {
+  std::vector<std::string> nodes;
+  for (const proto::Share& share : job.shares()) nodes.push_back(share.node());
+  for (const proto::Generator& generator : job.generators()) {
+    if (std::ranges::find(nodes, generator.node()) == nodes.end()) nodes.push_back(generator.node());
+  }
+  return nodes;
 }
 
 Json ToJson(const proto::Job& job) {
@@ -40,6 +53,13 @@ Json ToJson(const proto::Job& job) {
   Json shares = Json::array();
   for (const proto::Share& share : job.shares()) {
     shares.push_back({{"node", share.node()}, {"devices", Array(share.devices())}});
+  }
+  Json generators = Json::array();
+  for (const proto::Generator& generator : job.generators()) {
+    generators.push_back({{"rank", generator.rank()},
+                          {"node", generator.node()},
+                          {"device", generator.device()},
+                          {"leaving", generator.leaving()}});
   }
   Json json{{"id", job.id()},
             {"name", job.name()},
@@ -52,8 +72,10 @@ Json ToJson(const proto::Job& job) {
             {"needs",
              {{"device", NameOf(job.needs().kind())},
               {"nodes", job.needs().nodes()},
-              {"devices_per_node", job.needs().devices_per_node()}}},
+              {"devices_per_node", job.needs().devices_per_node()},
+              {"generators", job.needs().generators()}}},
             {"placement", shares},
+            {"generators", generators},
             {"device", Text(progress.device())},
             {"step", progress.step()},
             {"last_step", progress.last_step()},
@@ -80,15 +102,21 @@ Json ToJson(const proto::Job& job) {
 Json ToJson(const proto::Node& node) {
   Json devices = Json::array();
   for (const proto::Device& device : node.devices()) {
-    Json& json = devices.emplace_back(Json{{"name", device.name()}, {"job", device.job() > 0 ? Json(device.job()) : Json()}});
+    Json& json =
+        devices.emplace_back(Json{{"name", device.name()}, {"job", device.job() > 0 ? Json(device.job()) : Json()}});
     if (device.memory_bytes() == 0) continue;
     json.update({{"uuid", device.uuid()},
                  {"memory_bytes", device.memory_bytes()},
                  {"used_memory_bytes", device.used_memory_bytes()},
                  {"utilization", device.utilization()}});
   }
-  return {{"name", node.name()}, {"state", NameOf(node.state())}, {"device", NameOf(node.kind())},
-          {"devices", devices},  {"version", node.version()},     {"heard_at", Time(node.heard_at())}};
+  return {{"name", node.name()},
+          {"state", NameOf(node.state())},
+          {"device", NameOf(node.kind())},
+          {"devices", devices},
+          {"address", node.address()},
+          {"version", node.version()},
+          {"heard_at", Time(node.heard_at())}};
 }
 
 }  // namespace reins

@@ -17,7 +17,8 @@ struct JobConfig;
 // asks for. Once the destructor has returned, their jobs have ended and their processes are gone.
 class PrivateCluster {
  public:
-  PrivateCluster(const JobConfig& config, const Programs& programs, Seconds heartbeat_timeout);
+  // Throws InputError if this machine does not have them. See Devices::SharedGpus.
+  PrivateCluster(const JobConfig& config, const Programs& programs, Seconds heartbeat_timeout, bool share_gpus = false);
   ~PrivateCluster();
 
   JobClient Client() const { return JobClient(channel_); }

@@ -4,8 +4,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <future>
 #include <set>
 
@@ -25,15 +23,24 @@ constexpr int kIdlePollMilliseconds = 100;
 // Gathers a fast job's steps into fewer reports.
 constexpr Seconds kLeastReportInterval{0.02};
 
-// One call of Sync, on a thread of its own. It writes to `wake` when it has ended.
+// One call of Sync, on a thread of its own. It writes to `wake` when it has ended. With no `address` it looks for one,
+// which may take a name server's time.
 class SyncCall {
  public:
-  SyncCall(ControllerChannel& controller, proto::NodeReport report, Seconds deadline, int wake)
-      : report_(std::move(report)) {
+  SyncCall(ControllerChannel& controller, proto::NodeReport report, std::optional<NodeAddress> address,
+           Seconds deadline, int wake)
+      : report_(std::move(report)), address_(std::move(address)) {
     SetDeadline(context_, deadline);
     status_ = std::async(std::launch::async, [this, &controller, wake] {
       const grpc::Status status = controller.Call([&](const std::shared_ptr<grpc::ChannelInterface>& channel) {
-        return proto::Nodes::Stub(channel).Sync(&context_, report_, &orders_);
+        try {
+          if (!address_) address_ = NodeAddress::Towards(controller.address());
+        } catch (const Error& error) {
+          return grpc::Status(grpc::StatusCode::UNAVAILABLE, error.what());
+        }
+        proto::NodeReport whole = report_;
+        address_->Describe(*whole.mutable_node());
+        return proto::Nodes::Stub(channel).Sync(&context_, whole, &orders_);
       });
       ended_ = true;
       eventfd_write(wake, 1);
@@ -46,9 +53,11 @@ class SyncCall {
   grpc::Status TakeStatus() { return status_.get(); }
   const proto::NodeReport& report() const { return report_; }
   const proto::NodeOrders& orders() const { return orders_; }
+  const std::optional<NodeAddress>& address() const { return address_; }
 
  private:
   const proto::NodeReport report_;
+  std::optional<NodeAddress> address_;
   grpc::ClientContext context_;
   proto::NodeOrders orders_;
   std::atomic<bool> ended_ = false;
@@ -58,7 +67,7 @@ class SyncCall {
 class Agent {
  public:
   Agent(const AgentSettings& settings, ControllerChannel& controller)
-      : settings_(settings), controller_(controller), name_(settings.name) {}
+      : settings_(settings), controller_(controller), name_(settings.name), address_(settings.address) {}
 
   ~Agent() {
     call_.reset();
@@ -126,7 +135,7 @@ class Agent {
     report.mutable_node()->set_version(REINS_VERSION);
     for (const auto& [id, attempt] : attempts_) *report.add_attempts() = attempt.report();
     call_.reset();
-    call_.emplace(controller_, std::move(report), std::min(timeout_ / 3, kLongestCall), wake_);
+    call_.emplace(controller_, std::move(report), address_, std::min(timeout_ / 3, kLongestCall), wake_);
     if (call_->report().orders_fingerprint() == 0) next_call_at_ = now + kLeastReportInterval;
   }
 
@@ -135,6 +144,7 @@ class Agent {
     if (status.ok()) {
       answered_at_ = now;
       complaint_.clear();
+      address_ = call_->address();
       Obey(call_->report(), call_->orders(), now);
     } else {
       // A controller that is not this node's own cannot refuse it, since its certificate is another.
@@ -166,7 +176,10 @@ class Agent {
       ordered_.insert(order.id());
       if (order.has_launch()) {
         attempts_.try_emplace(order.id(), order, settings_.programs, settings_.devices, timeout_, now);
-        settings_.log(absl::StrCat("Starting job ", order.launch().job(), ", attempt ", order.launch().number()));
+        const proto::AttemptLaunch& launch = order.launch();
+        const bool generator = launch.first_rank() >= launch.needs().nodes() * launch.needs().devices_per_node();
+        settings_.log(absl::StrCat("Starting job ", launch.job(), ", attempt ", launch.number(),
+                                   generator ? absl::StrCat(", generator ", launch.first_rank()) : ""));
       }
       if (attempts_.contains(order.id())) attempts_.at(order.id()).Obey(order.driver());
     }
@@ -193,6 +206,7 @@ class Agent {
   const AwakeClock clock_{Seconds(3)};
 
   std::string name_;
+  std::optional<NodeAddress> address_;  // It stays once the controller knows it.
   Seconds timeout_ = kDefaultHeartbeatTimeout;
   Departure departure_ = Departure::kStay;
   bool joined_ = false;
@@ -213,12 +227,6 @@ class Agent {
 };
 
 }  // namespace
-
-std::string ThisHost() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 void RunAgent(const AgentSettings& settings, ControllerChannel& controller, const std::atomic<Departure>& departure) {
   Agent(settings, controller).Run(departure);

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "controller/agent/devices.h"
 #include "controller/agent/local_attempt.h"
+#include "controller/agent/node_address.h"
 
 namespace reins {
 
@@ -24,10 +26,8 @@ struct AgentSettings {
   Devices devices;
   Programs programs;
   std::function<void(const std::string& line)> log;
+  std::optional<NodeAddress> address;  // By default, the one from which it reaches the controller.
 };
-
-// Its name.
-std::string ThisHost();
 
 // Offers this node to a controller, which it waits for and outlasts, and runs what that orders. Another thread ends it
 // by setting `departure`. Throws InputError if the controller refuses the node. No process is left when it returns.

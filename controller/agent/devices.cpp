@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -14,6 +15,7 @@
 namespace reins {
 namespace {
 
+constexpr const char* kCudaLibrary = "libcuda.so.1";
 constexpr const char* kVisibleDevices = "CUDA_VISIBLE_DEVICES";
 
 // The driver's libraries are loaded when needed, so that `reins` starts where there are none.
@@ -61,10 +63,16 @@ void ReadUse(proto::Device& device) {
 
 }  // namespace
 
-Devices Devices::Gpus(std::optional<int> count) {
-  const DriverLibrary cuda("libcuda.so.1");
+int Devices::CountGpus() {
+  const DriverLibrary cuda(kCudaLibrary);
   int found = 0;
-  if (!cuda.Call("cuInit", 0U) || !cuda.Call("cuDeviceGetCount", &found) || found == 0) {
+  return cuda.Call("cuInit", 0U) && cuda.Call("cuDeviceGetCount", &found) ? found : 0;
+}
+
+Devices Devices::Gpus(std::optional<int> count) {
+  const DriverLibrary cuda(kCudaLibrary);
+  const int found = CountGpus();
+  if (found == 0) {
     throw InputError(absl::StrCat(cuda.loaded() ? "CUDA finds no GPU here" : "this node has no NVIDIA driver",
                                   "; to offer its CPUs, add --cpu"));
   }
@@ -91,6 +99,16 @@ Devices Devices::Gpus(std::optional<int> count) {
   return devices;
 }
 
+Devices Devices::SharedGpus(std::optional<int> count) {
+  const proto::Node gpus = Gpus(std::nullopt).node_;
+  Devices devices = Unexamined(proto::CUDA, count.value_or(gpus.devices_size()));
+  devices.shares_gpus_ = true;
+  for (int index = 0; index < devices.node_.devices_size(); ++index) {
+    devices.node_.mutable_devices(index)->set_name(gpus.devices(index % gpus.devices_size()).name() + " (shared)");
+  }
+  return devices;
+}
+
 Devices Devices::Cpus(int count) {
   Devices devices = Unexamined(proto::CPU, count);
   devices.cuda_names_.emplace();
@@ -111,13 +129,21 @@ void Devices::Describe(proto::Node& node) const {
   }
 }
 
-std::vector<std::string> Devices::Confinement(const std::vector<int>& devices) const {
+std::vector<std::string> Devices::Confinement(const proto::AttemptLaunch& attempt) const {
   if (!cuda_names_) return {};
   std::vector<std::string> names;
-  for (const int device : devices) {
+  for (const int device : attempt.job_devices()) {
     if (device < std::ssize(*cuda_names_)) names.push_back((*cuda_names_)[device]);
   }
   return {absl::StrCat(kVisibleDevices, "=", absl::StrJoin(names, ","))};
+}
+
+void Devices::Seat(proto::ProcessLaunch& worker) const {
+  const proto::AttemptLaunch& attempt = worker.attempt();
+  const int device = attempt.devices(worker.rank() - attempt.first_rank());
+  const auto& visible = attempt.job_devices();
+  worker.set_device(cuda_names_ ? static_cast<int>(std::ranges::find(visible, device) - visible.begin()) : device);
+  worker.set_neighbours(cuda_names_ ? visible.size() : node_.devices_size());
 }
 
 std::optional<int> Devices::ThreadsPerWorker() const {

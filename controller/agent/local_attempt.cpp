@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "controller/agent/node_address.h"
 #include "controller/client/credentials.h"
 #include "proto/heartbeat.h"
 #include "proto/lifeline.h"
@@ -18,6 +19,8 @@ namespace {
 // Of lines that the controller has not yet taken. Past it, the oldest are dropped.
 constexpr size_t kMaxUnsentBytes = 256 << 10;
 constexpr size_t kBytesBesideText = 16;
+// NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
+constexpr const char* kNcclHost = "NCCL_HOSTID";
 
 std::vector<std::string> JobVariables(const proto::AttemptLaunch& launch, const Devices& devices) {
   std::map<std::string, std::string> values;
@@ -28,7 +31,7 @@ std::vector<std::string> JobVariables(const proto::AttemptLaunch& launch, const 
   for (char** variable = environ; *variable != nullptr; ++variable) set(*variable);
   values.erase(kCredentialsVariable);
   std::ranges::for_each(launch.submission().variables(), set);
-  std::ranges::for_each(devices.Confinement({launch.devices().begin(), launch.devices().end()}), set);
+  std::ranges::for_each(devices.Confinement(launch), set);
   values["PWD"] = launch.submission().working_directory();
   if (const std::optional<int> threads = devices.ThreadsPerWorker()) {
     values.try_emplace("OMP_NUM_THREADS", absl::StrCat(*threads));
@@ -36,6 +39,11 @@ std::vector<std::string> JobVariables(const proto::AttemptLaunch& launch, const 
   // By default libgomp's idle threads spin for so long that a CPU worker runs ten times slower once another program
   // takes a core. It reads its settings as it is loaded, so the worker cannot change them itself.
   if (!values.contains("OMP_WAIT_POLICY")) values.try_emplace("GOMP_SPINCOUNT", "2000");
+  if (devices.shares_gpus()) {
+    values.try_emplace("NCCL_SOCKET_IFNAME", "lo");
+    values.try_emplace("NCCL_IB_DISABLE", "1");
+    values.erase(kNcclHost);
+  }
 
   std::vector<std::string> variables;
   variables.reserve(values.size());
@@ -59,16 +67,17 @@ LocalAttempt::LocalAttempt(const proto::AttemptOrders& orders, const Programs& p
   proto::ProcessLaunch launch;
   *launch.mutable_attempt() = attempt;
   launch.set_heartbeat_timeout_seconds(timeout_.count());
+  launch.set_listen_on_tcp(!attempt.host().empty());
+  launch.set_host(launch.listen_on_tcp() ? attempt.host() : NodeAddress().host);
 
   const int32_t first = attempt.first_rank() == 0 ? kDriverRank : attempt.first_rank();
   for (int32_t rank = first; rank < attempt.first_rank() + attempt.devices_size() && !report_.has_fault(); ++rank) {
     launch.set_rank(rank);
-    launch.set_device(std::max(0, rank - attempt.first_rank()));
-    launch.set_neighbours(attempt.devices_size());
-    launch.set_host("127.0.0.1");
+    if (rank != kDriverRank) devices.Seat(launch);
     ChildProcess::Start start{
         {programs.worker}, variables_, attempt.submission().working_directory(), launch.SerializeAsString()};
     if (rank == kDriverRank) start.command = {programs.reins, "driver"};
+    if (devices.shares_gpus()) start.variables.push_back(absl::StrCat(kNcclHost, "=reins-", rank));
     try {
       const pid_t pid = members_.try_emplace(rank, std::move(start), now).first->second.process.pid();
       proto::Process& process = *report_.add_processes();

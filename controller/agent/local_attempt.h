@@ -21,7 +21,7 @@ struct Programs {
   static Programs BesideThisOne();
 };
 
-// The processes that one attempt at a job has on this node. Nothing here waits, and times are on an AwakeClock.
+// The processes of one part of an attempt (proto/agent.proto). Nothing here waits, and times are on an AwakeClock.
 class LocalAttempt {
  public:
   // A process that cannot be started becomes the attempt's fault.

@@ -40,6 +40,11 @@ grpc::Status ControllerChannel::Call(const std::function<grpc::Status(const Chan
   return status;
 }
 
+std::string ControllerChannel::address() {
+  const std::lock_guard lock(mutex_);
+  return address_;
+}
+
 bool ControllerChannel::IsCredentialsFault(const grpc::Status& status) {
   return status.error_code() == grpc::StatusCode::NOT_FOUND ||
          status.error_code() == grpc::StatusCode::UNAUTHENTICATED || IsWrongCertificate(status);

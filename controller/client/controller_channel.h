@@ -27,6 +27,9 @@ class ControllerChannel {
   // Credentials that cannot be read give the status NOT_FOUND.
   grpc::Status Call(const std::function<grpc::Status(const Channel&)>& call);
 
+  // HOST:PORT, as of the latest call.
+  std::string address();
+
   // Whether the same call must fail again while the credentials are as they are.
   static bool IsCredentialsFault(const grpc::Status& status);
   // Of a call that did not reach a handler, for people.

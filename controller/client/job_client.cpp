@@ -111,6 +111,8 @@ proto::Job JobClient::Cancel(uint64_t job, bool now) const {
 
 proto::Job JobClient::Resume(uint64_t job) const { return Ask(*channel_, &Stub::Resume, Id(job)); }
 
+proto::Job JobClient::Scale(const proto::ScaleRequest& request) const { return Ask(*channel_, &Stub::Scale, request); }
+
 proto::NodeList JobClient::Nodes() const { return Ask(*channel_, &Stub::ListNodes, google::protobuf::Empty()); }
 
 proto::Node JobClient::Drain(const std::string& node, bool undo) const {

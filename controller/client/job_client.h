@@ -25,6 +25,7 @@ class JobClient {
   proto::JobList List(int32_t limit, uint64_t before = 0) const;
   proto::Job Cancel(uint64_t job, bool now) const;
   proto::Job Resume(uint64_t job) const;
+  proto::Job Scale(const proto::ScaleRequest& request) const;
   proto::NodeList Nodes() const;
   proto::Node Drain(const std::string& node, bool undo) const;
 

@@ -112,7 +112,7 @@ void AddNodes(const proto::NodeList& nodes, Families& families) {
 void AddJob(const proto::Job& job, double now, Families& families) {
   const proto::Progress& progress = job.progress();
   const Labels labels{{"job_id", absl::StrCat(job.id())}};
-  int devices = 0;
+  int devices = job.generators_size();
   for (const proto::Share& share : job.shares()) devices += share.devices_size();
   families.Gauge("job_devices", "Devices that a running job holds.", devices, labels);
   families.Gauge("job_step", "The latest step that has finished.", progress.step(), labels);

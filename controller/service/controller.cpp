@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "controller/job_words.h"
 #include "controller/service/job_life.h"
+#include "controller/service/job_size.h"
 #include "proto/heartbeat.h"
 
 namespace reins {
@@ -26,6 +27,23 @@ std::string Headline(const std::string& text) {
   return line.ends_with(':') ? line.substr(0, line.rfind(". ")) : line;
 }
 
+// A job that has run before can do with one group of generators.
+WaitingJob StartOf(const proto::StoredJob& stored, proto::DeviceKind kind) {
+  const Job& job = stored.job();
+  const bool interrupted = job.started_at() > 0;
+  const int32_t generators = GeneratorsNeeded(job);
+  return {.id = job.id(),
+          .priority = job.priority(),
+          .interrupted = interrupted,
+          .kind = kind,
+          .nodes = job.needs().nodes(),
+          .devices_per_node = job.needs().devices_per_node(),
+          .avoided_node = stored.avoided_node(),
+          .generators = generators,
+          .least_generators = interrupted ? std::min(generators, GroupSize(job)) : generators,
+          .group_size = GroupSize(job)};
+}
+
 }  // namespace
 
 Controller::Controller(ControllerSettings settings, const Clock& awake, const Clock& wall)
@@ -35,7 +53,7 @@ Controller::Controller(ControllerSettings settings, const Clock& awake, const Cl
       store_(settings_.store),
       nodes_(store_, settings_.heartbeat_timeout, awake.Now()) {
   for (proto::StoredJob& job : store_.Unended()) {
-    if (job.has_attempt()) attempts_.try_emplace(job.job().id(), job);
+    if (job.has_attempt()) attempts_.try_emplace(job.job().id());
     unended_[job.job().id()].Swap(&job);
   }
   if (!unended_.empty()) {
@@ -73,6 +91,23 @@ proto::Job Controller::Resume(uint64_t id) {
   proto::StoredJob job = Load(id);
   ResumeJob(job, Now());
   Save(job);
+  Settle();
+  return Load(id).job();
+}
+
+proto::Job Controller::Scale(const proto::ScaleRequest& request) {
+  const uint64_t id = request.id();
+  const std::lock_guard lock(mutex_);
+  proto::StoredJob job = Load(id);
+  const std::string line = ScaleJob(job, request, store_.SubmissionOf(id).resolved_config());
+  if (!line.empty() && job.has_attempt() && (request.has_nodes() || request.has_devices_per_node())) {
+    if (const std::optional<std::string> obstacle = Obstacle(StartOf(job, job.job().needs().kind()), OpenNodes())) {
+      throw InputError(
+          absl::StrCat("job ", id, " keeps its size, since it could not start at the new one: ", *obstacle));
+    }
+  }
+  Save(job);
+  if (!line.empty()) AddToLog(job, {line});
   Settle();
   return Load(id).job();
 }
@@ -134,15 +169,17 @@ void Controller::Hear(NodeEntry& entry, const proto::NodeReport& report) {
   entry.node.set_name(name);
   entry.node.set_heard_at(Now());
 
-  for (const auto& [id, share] : TenantsOf(entry)) {
+  for (const auto& [id, part] : TenantsOf(entry)) {
     proto::StoredJob& job = unended_.at(id);
-    const auto own = std::ranges::find(report.attempts(), Attempt::IdOf(job), &proto::AttemptReport::id);
-    const auto known = [&] { return std::pair(job.job().progress().log_folder(), job.attempt().abort()); };
+    const auto own = std::ranges::find(report.attempts(), IdOf(job, part), &proto::AttemptReport::id);
+    const auto known = [&] {
+      return std::tuple(job.job().progress().log_folder(), job.attempt().abort(), job.job().generator_tensor());
+    };
     const auto before = known();
     Attempt& attempt = attempts_.at(id);
     const bool sound = !attempt.fault();
     const std::vector<std::string> lines =
-        attempt.Hear(job, share, own == report.attempts().end() ? nullptr : &*own, Now());
+        attempt.Hear(job, part, own == report.attempts().end() ? nullptr : &*own, Now());
     if (!lines.empty() || known() != before) AddToLog(job, lines);
     if (sound && attempt.fault()) {
       settings_.log(absl::StrCat("Job ", id, " has a fault: ", Headline(attempt.fault()->message)));
@@ -155,14 +192,16 @@ void Controller::Hear(NodeEntry& entry, const proto::NodeReport& report) {
 proto::NodeOrders Controller::OrdersFor(const NodeEntry& entry) {
   proto::NodeOrders orders;
   orders.set_name(entry.node.name());
-  for (const auto& [id, share] : TenantsOf(entry)) {
+  for (const auto& [id, part] : TenantsOf(entry)) {
     const proto::StoredJob& job = unended_.at(id);
     proto::AttemptOrders& order = *orders.add_attempts();
-    order.set_id(Attempt::IdOf(job));
-    *order.mutable_driver() = attempts_.at(id).Orders(job);
-    if (!attempts_.at(id).Launched(share) && job.attempt().abort().empty()) {
-      *order.mutable_launch() = LaunchOf(job, share, store_.SubmissionOf(id), Now());
-    }
+    order.set_id(IdOf(job, part));
+    *order.mutable_driver() = attempts_.at(id).Orders(job, part);
+    if (attempts_.at(id).Launched(part) || !job.attempt().abort().empty()) continue;
+    *order.mutable_launch() = LaunchOf(job, part, store_.SubmissionOf(id), Now());
+    // No other node can join a private cluster.
+    const bool networked = settings_.store && (job.job().shares_size() > 1 || job.job().needs().generators() > 0);
+    if (networked) order.mutable_launch()->set_host(entry.node.address());
   }
   return orders;
 }
@@ -170,9 +209,7 @@ proto::NodeOrders Controller::OrdersFor(const NodeEntry& entry) {
 std::vector<Controller::Tenant> Controller::TenantsOf(const NodeEntry& entry) const {
   std::vector<Tenant> tenants;
   for (const auto& [id, attempt] : attempts_) {
-    const auto& instances = unended_.at(id).attempt().instances();
-    const auto own = std::ranges::find(instances, entry.instance);
-    if (own != instances.end()) tenants.push_back({id, static_cast<int>(own - instances.begin())});
+    for (Part& part : PartsOf(unended_.at(id), entry.instance)) tenants.push_back({id, std::move(part)});
   }
   return tenants;
 }
@@ -211,20 +248,21 @@ void Controller::Settle() {
 void Controller::Conclude(uint64_t id) {
   Attempt& attempt = attempts_.at(id);
   proto::StoredJob& job = unended_.at(id);
-  for (int share = 0; share < job.job().shares_size(); ++share) {
-    const std::string& name = job.job().shares(share).node();
-    const NodeEntry* node = nodes_.FindLiving(name, job.attempt().instances(share));
+  for (const Part& part : PartsOf(job)) {
+    const std::string& name = part.node;
+    const NodeEntry* node = nodes_.FindLiving(name, part.instance);
     if (node == nullptr) {
       const bool replaced = nodes_.entries().contains(name) && !nodes_.entries().at(name).lost;
-      attempt.LoseShare(job, share,
-                        replaced ? "has a new agent"
-                                 : absl::StrCat("sent no heartbeat for ", settings_.heartbeat_timeout.count(), " s"));
-    } else if (node->leaving || (nodes_.Drained(name) && !job.job().checkpoint_dir().empty())) {
+      attempt.LosePart(job, part,
+                       replaced ? "has a new agent"
+                                : absl::StrCat("sent no heartbeat for ", settings_.heartbeat_timeout.count(), " s"));
+    } else if (!part.generator && (node->leaving || (nodes_.Drained(name) && !job.job().checkpoint_dir().empty()))) {
       if (MoveJob(job, absl::StrCat("node ", name, node->leaving ? " is leaving" : " is being drained"))) {
         AddToLog(job, {"Moving, because " + job.job().reason()});
       }
     }
   }
+  if (!job.job().generators().empty() && !attempt.Ending(job)) ReviewGenerators(id);
   if (attempt.GiveUpIfStuck(job, settings_.heartbeat_timeout, awake_.Now())) {
     const std::string warning = "was killed and is still there. Its device takes no job until it is gone";
     settings_.log(absl::StrCat("A process of job ", id, " ", warning));
@@ -245,6 +283,20 @@ void Controller::Conclude(uint64_t id) {
                              Headline(verdict->message)));
 }
 
+void Controller::ReviewGenerators(uint64_t id) {
+  proto::StoredJob job = unended_.at(id);
+  const std::string last_fault = job.job().last_fault();
+  const std::vector<std::string> notes =
+      TendGenerators(job, attempts_.at(id).ended_generators(), ClosingNodes(), Now());
+  if (notes.empty()) return;
+  Save(job);
+  attempts_.at(id).ForgetGenerators(job);
+  AddToLog(job, absl::StrSplit(absl::StrJoin(notes, "\n"), '\n'));
+  if (job.job().last_fault() != last_fault) {
+    settings_.log(absl::StrCat("Job ", id, " has lost a generator: ", Headline(job.job().last_fault())));
+  }
+}
+
 void Controller::Schedule() {
   // A job that leaves the choice to Reins would rather wait for a GPU than take days on CPUs.
   proto::DeviceKind automatic = proto::ANY_DEVICE;
@@ -260,27 +312,69 @@ void Controller::Schedule() {
   std::optional<double> next_look;
   std::vector<WaitingJob> waiting;
   const double now = Now();
+  const auto consider = [&](WaitingJob job, double not_before) {
+    if (not_before > now) {
+      next_look = std::min(not_before, next_look.value_or(not_before));
+    } else {
+      waiting.push_back(std::move(job));
+    }
+  };
   for (auto& [id, stored] : unended_) {
     Job& job = *stored.mutable_job();
-    if (job.state() != Job::QUEUED) continue;
+    if (job.state() == Job::RUNNING) {
+      if (!stored.attempt().stop() && !ReplacementsHaveRunOut(stored)) job.clear_reason();
+      if (const std::optional<WaitingJob> more = MoreGeneratorsFor(stored)) consider(*more, ReplacementTime(stored));
+      continue;
+    }
     const uint64_t user = folder_users.try_emplace(job.checkpoint_dir(), id).first->second;
     if (user != id && !job.checkpoint_dir().empty()) {
       job.set_reason(absl::StrCat("job ", user,
                                   " has the same checkpointing.checkpoint_dir, so this one waits for it, ",
                                   "and then goes on from its checkpoints"));
-    } else if (stored.not_before() > now) {
-      next_look = std::min(stored.not_before(), next_look.value_or(stored.not_before()));
     } else {
-      waiting.push_back({id, job.priority(), job.started_at() > 0, kind_of(job), job.needs().nodes(),
-                         job.needs().devices_per_node(), stored.avoided_node()});
+      consider(StartOf(stored, kind_of(job)), stored.not_before());
     }
   }
 
-  const Placements placements = queue_.Place(std::move(waiting), OpenNodes());
-  for (const auto& [id, reason] : placements.waiting)
-    unended_.at(id).mutable_job()->set_reason(placements.reasons[reason]);
-  for (const auto& [id, shares] : placements.starts) Start(id, kind_of(unended_.at(id).job()), shares);
+  Placements placements = queue_.Place(std::move(waiting), OpenNodes());
+  // Those that get generators may be left wanting more, or with some to retire.
+  if (!placements.generators.empty()) next_look = now;
+  for (const auto& [id, reason] : placements.waiting) KeepWaiting(unended_.at(id), placements.reasons[reason]);
+  for (const auto& [id, generators] : placements.generators) placements.starts.try_emplace(id);
+  for (const auto& [id, shares] : placements.starts) {
+    Start(id, kind_of(unended_.at(id).job()), shares, placements.generators[id]);
+  }
   schedule_at_ = next_look;
+}
+
+std::optional<WaitingJob> Controller::MoreGeneratorsFor(const proto::StoredJob& job) const {
+  const int32_t wanted = GeneratorsWanted(job, ClosingNodes());
+  if (wanted == 0 || attempts_.at(job.job().id()).Ending(job)) return std::nullopt;
+  WaitingJob more = StartOf(job, job.job().needs().kind());
+  more.interrupted = GeneratorsStaying(job.job(), ClosingNodes()) < job.generators_held();
+  more.nodes = 0;
+  more.generators = wanted;
+  for (const Part& part : PartsOf(job)) {
+    const NodeEntry& entry = nodes_.entries().at(part.node);
+    more.network = entry.node.network();
+    if (nodes_.TakesJobs(entry)) more.devices_held += static_cast<int32_t>(part.devices.size());
+  }
+  return more;
+}
+
+IsClosing Controller::ClosingNodes() const {
+  return [this](const std::string& name) { return nodes_.Leaving(name) || nodes_.Drained(name); };
+}
+
+void Controller::KeepWaiting(proto::StoredJob& job, const std::string& reason) {
+  if (!job.attempt().stop()) job.mutable_job()->set_reason(reason);
+  // The last generators were kept for want of others, but a node that is leaving cannot wait.
+  for (const proto::Generator& generator : job.job().generators()) {
+    if (generator.leaving() || !nodes_.Leaving(generator.node())) continue;
+    if (MoveJob(job, absl::StrCat("node ", generator.node(), " is leaving with its last generators"))) {
+      AddToLog(job, {"Moving, because " + job.job().reason()});
+    }
+  }
 }
 
 std::vector<OpenNode> Controller::OpenNodes() const {
@@ -288,7 +382,7 @@ std::vector<OpenNode> Controller::OpenNodes() const {
   for (const auto& [name, entry] : nodes_.entries()) {
     if (!nodes_.TakesJobs(entry)) continue;
     const proto::Node node = Describe(entry);
-    open.push_back({name, node.kind(), node.devices_size()});
+    open.push_back({name, node.kind(), node.devices_size(), {}, node.network()});
     for (int32_t device = 0; device < node.devices_size(); ++device) {
       if (node.devices(device).job() == 0 && !entry.in_use.contains(device)) open.back().free.push_back(device);
     }
@@ -296,19 +390,25 @@ std::vector<OpenNode> Controller::OpenNodes() const {
   return open;
 }
 
-void Controller::Start(uint64_t id, proto::DeviceKind kind, const std::vector<proto::Share>& shares) {
-  std::vector<std::string> names;
+void Controller::Start(uint64_t id, proto::DeviceKind kind, const std::vector<proto::Share>& shares,
+                       const std::vector<proto::Generator>& generators) {
+  const auto instance_of = [&](const std::string& node) { return nodes_.entries().at(node).instance; };
   std::vector<std::string> instances;
-  for (const proto::Share& share : shares) {
-    names.push_back(share.node());
-    instances.push_back(nodes_.entries().at(share.node()).instance);
-  }
+  instances.reserve(shares.size());
+  for (const proto::Share& share : shares) instances.push_back(instance_of(share.node()));
   proto::StoredJob job = unended_.at(id);
-  BeginAttempt(job, kind, shares, instances, Now());
+  if (!shares.empty()) BeginAttempt(job, kind, shares, instances, Now());
+  const std::string where =
+      absl::StrCat("attempt ", job.job().attempts(), " on ", absl::StrJoin(NodesOf(job.job()), ", "));
+  const std::string added = generators.empty() ? "" : AddGenerators(job, generators, instance_of);
   Save(job);
-  const std::string where = absl::StrCat("attempt ", job.job().attempts(), " on ", absl::StrJoin(names, ", "));
-  settings_.log(absl::StrCat("Job ", id, " is running: ", where));
-  if (settings_.store) AddToLog(job, {"Starting " + where});  // A private cluster has no other node to tell it from.
+
+  if (!shares.empty()) {
+    settings_.log(absl::StrCat("Job ", id, " is running: ", where));
+    if (!settings_.store) return;  // A private cluster has no other node to tell it from.
+    AddToLog(job, {"Starting " + where});
+  }
+  if (!added.empty()) AddToLog(job, {added});
 }
 
 proto::StoredJob Controller::Load(uint64_t id) {
@@ -322,7 +422,7 @@ void Controller::Save(const proto::StoredJob& job) {
   store_.Update(job);
   const uint64_t id = job.job().id();
   if (job.has_attempt()) {
-    attempts_.try_emplace(id, job);
+    attempts_.try_emplace(id);
   } else {
     attempts_.erase(id);
   }
@@ -409,8 +509,8 @@ proto::NodeList Controller::Nodes() {
 proto::Node Controller::Describe(const NodeEntry& entry) const {
   proto::Node node = entry.node;
   const std::vector<Tenant> tenants = TenantsOf(entry);
-  for (const auto& [id, share] : tenants) {
-    for (const int32_t device : unended_.at(id).job().shares(share).devices()) {
+  for (const auto& [id, part] : tenants) {
+    for (const int32_t device : part.devices) {
       if (device < node.devices_size()) node.mutable_devices(device)->set_job(id);
     }
   }

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "controller/cluster_view.h"
 #include "controller/service/attempt.h"
+#include "controller/service/generators.h"
 #include "controller/service/job_store.h"
 #include "controller/service/node_table.h"
 #include "controller/service/queue.h"
@@ -38,6 +39,7 @@ class Controller final : public ClusterView {
   proto::Job Submit(const proto::Submission& submission);
   proto::Job Cancel(uint64_t id, bool at_once);
   proto::Job Resume(uint64_t id);
+  proto::Job Scale(const proto::ScaleRequest& request);
   proto::Node Drain(const std::string& name, bool undo);
   proto::NodeOrders Sync(const proto::NodeReport& report);
 
@@ -53,10 +55,9 @@ class Controller final : public ClusterView {
   void Close();
 
  private:
-  // A job's share on a node.
   struct Tenant {
     uint64_t job;
-    int share;
+    Part part;
   };
 
   void Hear(NodeEntry& entry, const proto::NodeReport& report);
@@ -66,9 +67,15 @@ class Controller final : public ClusterView {
 
   void Settle();
   void Conclude(uint64_t id);
+  void ReviewGenerators(uint64_t id);
   void Schedule();
+  std::optional<WaitingJob> MoreGeneratorsFor(const proto::StoredJob& job) const;
   std::vector<OpenNode> OpenNodes() const;
-  void Start(uint64_t id, proto::DeviceKind kind, const std::vector<proto::Share>& shares);
+  IsClosing ClosingNodes() const;
+  void KeepWaiting(proto::StoredJob& job, const std::string& reason);
+  // With no shares, the job is running already.
+  void Start(uint64_t id, proto::DeviceKind kind, const std::vector<proto::Share>& shares,
+             const std::vector<proto::Generator>& generators);
 
   proto::StoredJob Load(uint64_t id);
   void Save(const proto::StoredJob& job);

@@ -36,6 +36,9 @@ class JobService final : public proto::Jobs::Service {
   Status Resume(ServerContext*, const proto::JobId* request, proto::Job* reply) override {
     return Handle([&] { *reply = controller_.Resume(request->id()); });
   }
+  Status Scale(ServerContext*, const proto::ScaleRequest* request, proto::Job* reply) override {
+    return Handle([&] { *reply = controller_.Scale(*request); });
+  }
   Status ListNodes(ServerContext*, const google::protobuf::Empty*, proto::NodeList* reply) override {
     return Handle([&] { *reply = controller_.Nodes(); });
   }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/secrets.h"
 #include "controller/job_words.h"
+#include "controller/service/job_size.h"
 #include "proto/access.h"
 #include "spec/config/job_config.h"
 
@@ -48,6 +49,7 @@ std::string Enter(proto::StoredJob& stored, Job::State state, const std::string&
   job.set_reason(reason);
   job.set_ended_at(HasEnded(job) ? now : 0);
   job.clear_shares();
+  job.clear_generators();
   stored.clear_attempt();
   if (state == Job::QUEUED) stored.set_queued_at(now);
   return "";
@@ -76,16 +78,26 @@ std::string Restart(proto::StoredJob& stored, const Verdict& verdict, double now
                       verdict.blameless ? "" : absl::StrCat(" (", restarts + 1, " of ", stored.max_restarts(), ")"));
 }
 
-}  // namespace
-
-proto::Needs NeedsOf(const ClusterConfig& cluster) {
-  proto::Needs needs;
-  if (cluster.device != DeviceChoice::kAuto)
-    needs.set_kind(cluster.device == DeviceChoice::kCuda ? proto::CUDA : proto::CPU);
-  needs.set_nodes(static_cast<int32_t>(cluster.num_nodes));
-  needs.set_devices_per_node(static_cast<int32_t>(cluster.gpus_per_node));
-  return needs;
+std::string Conclude(proto::StoredJob& stored, const Verdict& verdict, double now) {
+  const proto::StoredJob::Attempt attempt = stored.attempt();
+  stored.mutable_job()->set_bad_input(verdict.kind == Result::BAD_INPUT);
+  if (verdict.kind == Result::FINISHED) return Enter(stored, Job::FINISHED, "", now);
+  if (verdict.kind == Result::BAD_INPUT || verdict.kind == Result::FAILED) {
+    return Enter(stored, Job::FAILED, verdict.message, now);
+  }
+  if (attempt.cancelled()) return Enter(stored, Job::CANCELLED, verdict.message, now);
+  if (verdict.kind == Result::DEADLINE) return Enter(stored, Job::DEADLINE, "", now);
+  if (verdict.kind == Result::TRANSIENT) {
+    Verdict fault = verdict;
+    fault.blameless |= attempt.requeue();
+    return Restart(stored, fault, now);
+  }
+  if (!attempt.requeue()) return Enter(stored, Job::STOPPED, verdict.message, now);
+  Enter(stored, Job::QUEUED, "", now);
+  return "Back in the queue";
 }
+
+}  // namespace
 
 proto::StoredJob NewJob(const proto::Submission& submission, double now) {
   RequireSound(submission);
@@ -109,6 +121,9 @@ proto::StoredJob NewJob(const proto::Submission& submission, double now) {
   job.set_model(mask.Apply(config.policy.model_name).substr(0, kLongestPath));
   job.set_priority(submission.priority());
   *job.mutable_needs() = NeedsOf(config.cluster);
+  if (config.cluster.generators > 0) {
+    job.set_generator_tensor(static_cast<int32_t>(config.policy.generation.parallel.tensor.value_or(0)));
+  }
   job.set_working_directory(submission.working_directory());
   if (checkpointing.enabled)
     job.set_checkpoint_dir((checkpointing.checkpoint_dir / "").lexically_normal().parent_path());
@@ -132,13 +147,15 @@ void BeginAttempt(proto::StoredJob& stored, proto::DeviceKind kind, const std::v
   proto::StoredJob::Attempt& attempt = *stored.mutable_attempt();
   attempt.mutable_instances()->Add(instances.begin(), instances.end());
   attempt.set_first_checkpoint_step(job.progress().checkpoint_step());
+  *attempt.mutable_overrides() = stored.overrides();
   const Access access = Access::Make();
   attempt.mutable_keys()->set_certificate(access.certificate);
   attempt.mutable_keys()->set_private_key(access.private_key);
   attempt.mutable_keys()->set_token(access.token);
 }
 
-proto::AttemptLaunch LaunchOf(const proto::StoredJob& stored, int share, proto::Submission submission, double now) {
+proto::AttemptLaunch LaunchOf(const proto::StoredJob& stored, const Part& part, proto::Submission submission,
+                              double now) {
   const Job& job = stored.job();
   proto::AttemptLaunch launch;
   launch.set_job(job.id());
@@ -146,8 +163,14 @@ proto::AttemptLaunch LaunchOf(const proto::StoredJob& stored, int share, proto::
   launch.set_number(job.attempts());
   *launch.mutable_submission() = std::move(submission);
   *launch.mutable_needs() = job.needs();
-  launch.set_first_rank(share * job.needs().devices_per_node());
-  *launch.mutable_devices() = job.shares(share).devices();
+  launch.mutable_needs()->set_nodes(job.shares_size());
+  launch.mutable_needs()->set_devices_per_node(job.shares(0).devices_size());
+  *launch.mutable_overrides() = stored.attempt().overrides();
+  launch.set_first_rank(part.first_rank);
+  launch.mutable_devices()->Add(part.devices.begin(), part.devices.end());
+  for (const Part& neighbour : PartsOf(stored, part.instance)) {
+    launch.mutable_job_devices()->Add(neighbour.devices.begin(), neighbour.devices.end());
+  }
   *launch.mutable_keys() = stored.attempt().keys();
 
   double save_by = stored.save_by() > 0 ? stored.save_by() : INFINITY;
@@ -157,22 +180,19 @@ proto::AttemptLaunch LaunchOf(const proto::StoredJob& stored, int share, proto::
 }
 
 std::string EndAttempt(proto::StoredJob& stored, const Verdict& verdict, double now) {
-  const proto::StoredJob::Attempt attempt = stored.attempt();
-  stored.mutable_job()->set_bad_input(verdict.kind == Result::BAD_INPUT);
-  if (verdict.kind == Result::FINISHED) return Enter(stored, Job::FINISHED, "", now);
-  if (verdict.kind == Result::BAD_INPUT || verdict.kind == Result::FAILED) {
-    return Enter(stored, Job::FAILED, verdict.message, now);
-  }
-  if (attempt.cancelled()) return Enter(stored, Job::CANCELLED, verdict.message, now);
-  if (verdict.kind == Result::DEADLINE) return Enter(stored, Job::DEADLINE, "", now);
-  if (verdict.kind == Result::TRANSIENT) {
-    Verdict fault = verdict;
-    fault.blameless |= attempt.requeue();
-    return Restart(stored, fault, now);
-  }
-  if (!attempt.requeue()) return Enter(stored, Job::STOPPED, verdict.message, now);
-  Enter(stored, Job::QUEUED, "", now);
-  return "Back in the queue";
+  const bool may_revert = IsOnTrial(stored) && !stored.attempt().cancelled();
+  ConfirmSize(stored);
+  Job& job = *stored.mutable_job();
+  std::string note = Conclude(stored, verdict, now);
+  if (job.state() != Job::FAILED || !may_revert) return note;
+
+  const std::string fault = absl::StrCat("the job cannot run on ", Describe(job.needs()), ": ", verdict.message);
+  RevertSize(stored);
+  Enter(stored, Job::QUEUED, "it goes back to its former size", now);
+  job.set_last_fault(fault);
+  job.clear_bad_input();
+  stored.clear_restarts_in_a_row();
+  return absl::StrCat("error: ", fault, "\nGoing back to ", Describe(job.needs()));
 }
 
 bool MoveJob(proto::StoredJob& stored, const std::string& why) {

@@ -10,12 +10,8 @@
 
 namespace reins {
 
-struct ClusterConfig;
-
 inline constexpr int kMaxRequestBytes = 4 << 20;
 inline constexpr int kMostPriority = 1000;
-
-proto::Needs NeedsOf(const ClusterConfig& cluster);
 
 // Without an id. Throws InputError if the submission or its config is not sound.
 proto::StoredJob NewJob(const proto::Submission& submission, double now);
@@ -23,7 +19,7 @@ proto::StoredJob NewJob(const proto::Submission& submission, double now);
 // `instances` are those of the shares' agents.
 void BeginAttempt(proto::StoredJob& job, proto::DeviceKind kind, const std::vector<proto::Share>& shares,
                   const std::vector<std::string>& instances, double now);
-proto::AttemptLaunch LaunchOf(const proto::StoredJob& job, int share, proto::Submission submission, double now);
+proto::AttemptLaunch LaunchOf(const proto::StoredJob& job, const Part& part, proto::Submission submission, double now);
 // Ends the job, or queues it again. Returns a line for its log, or nothing if the driver has said it all.
 std::string EndAttempt(proto::StoredJob& job, const Verdict& verdict, double now);
 

@@ -125,6 +125,8 @@ void NodeTable::SetDrained(const std::string& name, bool drained) {
   }
 }
 
+bool NodeTable::Leaving(const std::string& name) const { return entries_.contains(name) && entries_.at(name).leaving; }
+
 bool NodeTable::TakesJobs(const NodeEntry& entry) const {
   return entry.sequence > 0 && !entry.lost && !entry.leaving && !Drained(entry.node.name());
 }

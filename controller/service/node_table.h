@@ -44,6 +44,7 @@ class NodeTable {
   // It goes with the name, so it outlasts the agent.
   void SetDrained(const std::string& name, bool drained);
   bool Drained(const std::string& name) const { return drained_.contains(name); }
+  bool Leaving(const std::string& name) const;
   bool TakesJobs(const NodeEntry& entry) const;
 
  private:

@@ -27,12 +27,13 @@ function jobTiles(job, phases, now) {
       saved ? `step ${formatCount(job.checkpoint_step)}` : job.checkpoint_dir ? "none yet" : "off",
       saved && job.checkpointed_at && `saved ${since(job.checkpointed_at)}`,
     ),
+    job.needs.generators > 0 && tile("Generators", `${job.generators.length} / ${job.needs.generators}`),
     tile("Restarts", formatCount(job.restarts), job.attempts > 0 && `attempt ${job.attempts}`),
   ];
 }
 
 function jobHeading(job, needs) {
-  const where = job.placement.map(({ node }) => node).join(", ");
+  const where = [...new Set([...job.placement, ...job.generators].map(({ node }) => node))].join(", ");
   const about = [`Job ${job.id}`, job.algorithm.toUpperCase(), job.model, job.user, needs + (where && ` on ${where}`)];
   const notice = (kind, title, text) =>
     text && html(`div.notice.${kind}`, {}, title && html("b", {}, title), html("pre", {}, text));
