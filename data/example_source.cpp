@@ -1,32 +1,15 @@
 #include "data/example_source.h"
 
 #include <algorithm>
-#include <functional>
-#include <future>
-#include <thread>
 #include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "data/chat_format.h"
 
 namespace reins {
 namespace {
-
-// Of several failures, that of the lowest index is thrown.
-void ForEachInParallel(size_t count, const std::function<void(size_t)>& work) {
-  constexpr size_t kMostThreads = 16;
-  constexpr size_t kLeastPerThread = 8;
-  const size_t cores = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);
-  const size_t threads = std::clamp<size_t>(count / kLeastPerThread, 1, cores);
-  const auto run_share = [&](size_t share) {
-    for (size_t i = count * share / threads; i < count * (share + 1) / threads; ++i) work(i);
-  };
-  std::vector<std::future<void>> others;
-  for (size_t share = 1; share < threads; ++share) others.push_back(std::async(std::launch::async, run_share, share));
-  run_share(0);
-  for (std::future<void>& other : others) other.get();
-}
 
 // Spans of the text as spans of the bytes that its tokens spell. The two differ where the tokenizer normalises text, or
 // lets a token swallow the spaces beside it, so each piece is measured after the one before.
