@@ -33,6 +33,7 @@ reins_library(algorithms
     rollouts/advantages.cpp
     rollouts/batch_columns.cpp
     rollouts/eval_scores.cpp
+    rollouts/lead.cpp
     rollouts/policy_gradient.cpp
     rollouts/prompt_data.cpp
     rollouts/rewards.cpp

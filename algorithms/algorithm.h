@@ -29,8 +29,11 @@ struct Report {
 
 // What an algorithm supplies to the loop. Steps count from 1; validation before training is at step 0.
 //
-// It keeps nothing from one call to the next: random draws and learning rates follow from the step's number, rows from
-// the cursor, and all else lives in the groups. That is what makes a resumed run equal an unbroken one.
+// It keeps nothing from one call to the next that a resume could not make again: random draws and learning rates follow
+// from the step's number, rows from the cursor, and all else lives in the groups. That is what makes a resumed run
+// equal an unbroken one. An asynchronous algorithm keeps responses for the steps to come, but moves the cursor only
+// past rows that it has trained on: so a resumed run gives each step the same rows, and asks for their responses
+// afresh.
 class TrainingAlgorithm {
  public:
   virtual ~TrainingAlgorithm() = default;

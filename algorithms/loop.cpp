@@ -155,7 +155,7 @@ std::optional<Outcome> Loop::RunStep() {
   AddUnder("timing/train/", timings.seconds(), line);
   AddUnder("timing/train/", {{phase::kTotal, step_time.count()}}, line);
   const int64_t samples = report->rollout ? std::ssize(report->rollout->replies) : config_.RowsPerStep();
-  line.merge(Throughput(line, samples, config_.cluster.num_nodes * config_.cluster.gpus_per_node));
+  line.merge(Throughput(line, samples, config_));
   LogMetrics(step, line);
   if (saves) Commit();
 

@@ -24,11 +24,13 @@ double ExplainedVariance(Metrics& critic) {
               std::max(critic["returns_sq_mean"] - (returns * returns), 1e-8));
 }
 
-void RequireSurvivors(const Batch& batch, const Metrics& masking) {
+void RequireSurvivors(const Batch& batch, const Metrics& masking, bool async) {
   const auto masked = masking.find("num_masked_seqs_by_logprob_error");
   if (masked == masking.end() || masked->second == 0 || std::ranges::count(LossMask(batch), 1.0F) > 0) return;
-  throw Error(absl::StrCat("ppo.seq_logprob_error_threshold masked every sample of the step. The smallest error was ",
-                           masking.at("min_seq_mult_prob_error"), ": raise the threshold above that"));
+  throw Error(
+      absl::StrCat("ppo.seq_logprob_error_threshold masked every sample of the step. The smallest error was ",
+                   masking.at("min_seq_mult_prob_error"), ": raise the threshold above that",
+                   async ? ", or lower max_trajectory_age_steps, since the error grows with a sample's age" : ""));
 }
 
 class Ppo final : public RolloutAlgorithm {
@@ -46,7 +48,7 @@ class Ppo final : public RolloutAlgorithm {
       batch.per_token.emplace(column::kPreviousValue, groups().value->Score(batch));
     }
     Metrics metrics = AddLogProbs(config(), groups(), policy_step > 0 ? epochs : 0, batch, timings);
-    RequireSurvivors(batch, metrics);
+    RequireSurvivors(batch, metrics, config().rollout.async.has_value());
     {
       const auto timed = timings.Time(phase::kAdvantages);
       AddAdvantages(batch, config().advantages);

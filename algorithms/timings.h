@@ -14,7 +14,12 @@ inline constexpr const char* kTotal = "total_step_time";
 inline constexpr const char* kData = "data_processing";
 inline constexpr const char* kGeneration = "generation";
 inline constexpr const char* kReward = "reward_calculation";  // Falls within generation.
+// With separate generators. The second falls within the first.
+inline constexpr const char* kPrepareGeneration = "prepare_for_generation/total";
 inline constexpr const char* kWeightTransfer = "prepare_for_generation/transfer_and_update_weights";
+// An asynchronous step has these in place of generation and the preparation for it.
+inline constexpr const char* kExposedGeneration = "exposed_generation";
+inline constexpr const char* kWeightSync = "weight_sync";
 inline constexpr const char* kLogProbs = "policy_and_reference_logprobs";
 inline constexpr const char* kAdvantages = "advantage_calculation";
 inline constexpr const char* kTraining = "policy_training";

@@ -57,7 +57,8 @@ Json Scalars(const Rollout& rollout, size_t index) {
               {"group", sample.prompt},
               {"rewards", batch.per_sample.at(column::kReward)[index]},
               {"reward_parts", reply.feedback.reward_parts},
-              {"stop_reason", StopReasonName(reply)}};
+              {"stop_reason", StopReasonName(reply)},
+              {"trajectory_age", reply.age}};
   if (prompt.row != nullptr) {
     fields["response"] = reply.text;
     fields["extracted_answer"] = reply.feedback.extracted_answer ? Json(*reply.feedback.extracted_answer) : Json();

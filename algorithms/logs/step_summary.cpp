@@ -34,26 +34,31 @@ std::string FormatDuration(Seconds time) {
 
 }  // namespace
 
-Metrics Throughput(const Metrics& line, int64_t samples, int64_t devices) {
+Metrics Throughput(const Metrics& line, int64_t samples, const JobConfig& config) {
   Metrics rates;
-  const auto add_per_device = [&](const std::string& name, double amount, double seconds) {
+  const auto add_per_device = [&](const std::string& name, double amount, double seconds, int64_t devices) {
     if (seconds > 0) rates[name + "_per_sec_per_gpu"] = amount / seconds / static_cast<double>(devices);
   };
-  const auto add = [&](const std::string& name, double amount, double seconds) {
+  const auto add = [&](const std::string& name, double amount, double seconds, int64_t devices) {
     if (seconds > 0) rates[name + "_per_sec"] = amount / seconds;
-    add_per_device(name, amount, seconds);
+    add_per_device(name, amount, seconds, devices);
   };
+  const int64_t trainers = config.cluster.Trainers();
+  const int64_t workers = trainers + config.cluster.generators;
+  const int64_t generators = config.cluster.generators > 0 ? config.cluster.generators : trainers;
   const double tokens = ValueOrZero(line, "train/total_num_tokens");
   const double total = SecondsIn(line, phase::kTotal);
   const double training = SecondsIn(line, phase::kTraining);
   const double log_probs = SecondsIn(line, phase::kLogProbs);
-  add("performance/samples", static_cast<double>(samples), total);
-  add("performance/tokens", tokens, total);
-  add("performance/generation_tokens", tokens, SecondsIn(line, phase::kGeneration));
-  add("performance/training_worker_group_tokens", tokens, training + log_probs);
-  add_per_device("performance/policy_training_tokens", tokens, training);
-  add_per_device("performance/policy_and_reference_logprobs_tokens", tokens, log_probs);
-  add_per_device("timing/train/valid_tokens", ValueOrZero(line, "train/global_valid_toks"), total);
+  // An asynchronous step's wait, which may be none, says nothing of how long its responses took.
+  const double generation = config.rollout.async ? total : SecondsIn(line, phase::kGeneration);
+  add("performance/samples", static_cast<double>(samples), total, workers);
+  add("performance/tokens", tokens, total, workers);
+  add("performance/generation_tokens", tokens, generation, generators);
+  add("performance/training_worker_group_tokens", tokens, training + log_probs, trainers);
+  add_per_device("performance/policy_training_tokens", tokens, training, trainers);
+  add_per_device("performance/policy_and_reference_logprobs_tokens", tokens, log_probs, trainers);
+  add_per_device("timing/train/valid_tokens", ValueOrZero(line, "train/global_valid_toks"), total, workers);
   return rates;
 }
 

@@ -11,8 +11,9 @@
 
 namespace reins {
 
-// NeMo RL's performance/ rates, from the line's counts and timings. As there, token rates count prompts too.
-Metrics Throughput(const Metrics& line, int64_t samples, int64_t devices);
+// NeMo RL's performance/ rates, from the line's counts and timings. As there, token rates count prompts too. A
+// phase's rate per GPU counts the workers that take part in it.
+Metrics Throughput(const Metrics& line, int64_t samples, const JobConfig& config);
 
 // Such as "step 3/20  reward 0.412  length 57  31,250 tokens/s  4.8 s/step  1m 22s left", around Report::summary.
 std::string ProgressLine(int64_t step, int64_t steps, const std::string& summary, const Metrics& line, Seconds left);

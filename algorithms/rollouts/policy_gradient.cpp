@@ -6,8 +6,8 @@
 namespace reins {
 namespace {
 
-// A single optimizer step sees the very weights that wrote the batch, so unless it drops activations its own forward
-// pass gives the previous log-probs.
+// Previous log-probs are under the weights that the step starts with, whichever weights wrote the batch. So a single
+// optimizer step gives them by its own forward pass, unless it drops activations.
 bool LossNeedsPrevious(const JobConfig& config, int64_t training_calls) {
   const TrainingSettings& training = config.policy.training;
   if (training_calls == 0 || std::get<PolicyLossSettings>(training.loss).force_on_policy_ratio) return false;

@@ -3,12 +3,14 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <future>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <utility>
 
 #include "algorithms/streams.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/pulse.h"
 
 namespace reins {
@@ -16,18 +18,14 @@ namespace {
 
 constexpr size_t kOverlongPromptTokens = 4;  // Kept of a masked prompt, since a batch has no empty ones.
 
-void Append(std::vector<float>& column, size_t count, float value) { column.insert(column.end(), count, value); }
-
 void AddSample(Response response, Reply reply, Rollout& rollout) {
   Batch& batch = rollout.batch;
-  const size_t length = response.tokens.size();
   batch.per_sample[column::kReward].push_back(reply.feedback.reward);
   for (const auto& [name, part] : reply.feedback.reward_parts) {
     batch.per_sample[name].resize(batch.samples.size());
     batch.per_sample[name].push_back(part);
   }
   batch.per_sample[column::kSampleMask].push_back(reply.stop_reason ? 1 : 0);
-  Append(batch.per_token[column::kTokenMask], length, 1);
   std::vector<float>& log_probs = batch.per_token[column::kGenerationLogProb];
   log_probs.insert(log_probs.end(), response.log_probs.begin(), response.log_probs.end());
   batch.samples.push_back({static_cast<int32_t>(batch.prompts.size() - 1), std::move(response.tokens)});
@@ -70,32 +68,52 @@ void Rollout::Append(const Rollout& other, std::span<const size_t> groups) {
   FillRewardParts(batch);
 }
 
-struct RolloutSource::Order {
+struct RolloutSource::Plan {
   const PromptSource& source;
-  std::span<const int64_t> rows;
+  int64_t step;
   int64_t group_size;
   Sampling sampling;
   uint64_t key;
   size_t first_group = 0;
+  bool urgent = false;
 };
 
 struct RolloutSource::Group {
   Prompt prompt;
+  int64_t first_sample = 0;
   std::vector<Response> responses;
   std::vector<Reply> replies;
 };
 
-RolloutSource::RolloutSource(const PreparedJob& job, GenerationGroup& generation)
-    : job_(job), data_(job.DataAs<PromptData>()), generation_(generation) {}
+// The groups of one batch of rows.
+struct RolloutSource::Order {
+  int64_t step = 0;
+  int64_t asked = 0;  // The step whose starting weights the generators had then.
+  int64_t group_size = 0;
+  uint64_t first_id = 0;
+  std::vector<Group> groups;
+  size_t missing = 0;
+};
 
-Rollout RolloutSource::ForTraining(int64_t step, std::span<const int64_t> rows, Timings& timings, size_t first_group) {
-  return Run({.source = *data_.train,
-              .rows = rows,
-              .group_size = job_.config.rollout.num_generations_per_prompt,
-              .sampling = job_.config.policy.generation.sampling,
-              .key = SubKey(StreamKey(job_.config.loop.seed, Stream::kTrainingRollout), step),
-              .first_group = first_group},
-             timings);
+RolloutSource::RolloutSource(const PreparedJob& job, GenerationGroup& generation)
+    : job_(job), data_(job.DataAs<PromptData>()), generation_(generation), lead_(job.config) {}
+
+RolloutSource::~RolloutSource() = default;
+
+std::optional<Rollout> RolloutSource::ForTraining(int64_t step, DataCursor& data, Timings& timings,
+                                                  size_t first_group) {
+  const std::optional<std::vector<int64_t>> rows = data.Next();
+  if (!rows) return std::nullopt;
+  UpdateWeights(step, timings);
+  if (orders_.empty()) AddOrder(TrainingPlan(step, first_group), *rows, step, timings);
+  OrderAhead(step, data, timings);
+
+  Order& order = orders_.front();
+  REINS_CHECK(order.step == step);
+  Generate(order, timings);
+  Rollout rollout = Assemble(order, step, timings);
+  orders_.pop_front();
+  return rollout;
 }
 
 Rollout RolloutSource::ForValidation(int64_t step, Timings& timings) {
@@ -103,12 +121,18 @@ Rollout RolloutSource::ForValidation(int64_t step, Timings& timings) {
   const int64_t available = data_.validation->size();
   std::vector<int64_t> rows(std::min(available, config.max_samples.value_or(available)));
   std::iota(rows.begin(), rows.end(), 0);
-  return Run({.source = *data_.validation,
-              .rows = rows,
-              .group_size = config.generations_per_prompt,
-              .sampling = job_.config.policy.generation.validation_sampling,
-              .key = SubKey(StreamKey(job_.config.loop.seed, Stream::kValidationRollout), step)},
-             timings);
+  const Plan plan{.source = *data_.validation,
+                  .step = step,
+                  .group_size = config.generations_per_prompt,
+                  .sampling = job_.config.policy.generation.validation_sampling,
+                  .key = SubKey(StreamKey(job_.config.loop.seed, Stream::kValidationRollout), step),
+                  .urgent = true};
+  UpdateWeights(step + 1, timings);
+  Order& order = AddOrder(plan, rows, step + 1, timings);
+  Generate(order, timings);
+  Rollout rollout = Assemble(order, step + 1, timings);
+  orders_.pop_back();
+  return rollout;
 }
 
 std::string RolloutSource::OverlongNotice(const Rollout& rollout) const {
@@ -119,70 +143,109 @@ std::string RolloutSource::OverlongNotice(const Rollout& rollout) const {
                       ". Such prompts score 0, are not trained on, and are counted in num_overlong_prompts");
 }
 
-Rollout RolloutSource::Run(const Order& order, Timings& timings) {
-  std::vector<Group> groups;
-  {
-    const auto timed = timings.Time(phase::kData);
-    for (const int64_t row : order.rows) {
-      groups.push_back(
-          {order.source.At(row), std::vector<Response>(order.group_size), std::vector<Reply>(order.group_size)});
-    }
+// To those that the step starts with. The time is logged even if they are there already, so that every step has one.
+void RolloutSource::UpdateWeights(int64_t step, Timings& timings) {
+  const auto update = [&] {
+    const int64_t changes = lead_.ChangesBefore(step);
+    if (std::exchange(changes_sent_, changes) != changes) generation_.UpdateWeights();
+  };
+  if (job_.config.rollout.async) {
+    const auto timed = timings.Time(phase::kWeightSync);
+    update();
+  } else if (job_.config.cluster.generators > 0) {
+    const auto preparing = timings.Time(phase::kPrepareGeneration);
+    const auto transferring = timings.Time(phase::kWeightTransfer);
+    update();
+  } else {
+    update();
   }
-  if (!std::exchange(generators_current_, true)) {
-    const auto timed = timings.Time(phase::kWeightTransfer);
-    generation_.UpdateWeights();
-  }
-  Generate(order, groups, timings);
+}
 
+void RolloutSource::OrderAhead(int64_t step, const DataCursor& data, Timings& timings) {
+  const int64_t farthest = std::min(lead_.FarthestStep(step), job_.config.loop.max_num_steps);
+  for (int64_t next = orders_.back().step + 1; next <= farthest; ++next) {
+    if (!ahead_) ahead_ = data;
+    const std::optional<std::vector<int64_t>> rows = ahead_->Next();
+    if (!rows) return;
+    AddOrder(TrainingPlan(next), *rows, step, timings);
+  }
+}
+
+RolloutSource::Plan RolloutSource::TrainingPlan(int64_t step, size_t first_group) const {
+  return {.source = *data_.train,
+          .step = step,
+          .group_size = job_.config.rollout.num_generations_per_prompt,
+          .sampling = job_.config.policy.generation.sampling,
+          .key = SubKey(StreamKey(job_.config.loop.seed, Stream::kTrainingRollout), step),
+          .first_group = first_group};
+}
+
+RolloutSource::Order& RolloutSource::AddOrder(const Plan& plan, std::span<const int64_t> rows, int64_t now,
+                                              Timings& timings) {
   const auto timed = timings.Time(phase::kData);
-  Rollout rollout{.group_size = order.group_size};
-  for (Group& group : groups) {
-    Tokens& prompt = rollout.batch.prompts.emplace_back(group.prompt.tokens);
-    if (group.prompt.overlong) prompt.resize(std::min(prompt.size(), kOverlongPromptTokens));
-    for (int64_t i = 0; i < order.group_size; ++i) {
-      AddSample(std::move(group.responses[i]), std::move(group.replies[i]), rollout);
-    }
-    rollout.prompts.push_back(std::move(group.prompt));
-  }
-  FillRewardParts(rollout.batch);
-  return rollout;
-}
-
-void RolloutSource::Generate(const Order& order, std::span<Group> groups, Timings& timings) {
-  const auto timed = timings.Time(phase::kGeneration);
-  const GenerationConfig& config = job_.config.policy.generation;
-  const uint64_t first_id = std::exchange(next_id_, next_id_ + groups.size());
-  std::vector<GroupRequest> requests;
-  for (size_t i = 0; i < groups.size(); ++i) {
-    const Prompt& prompt = groups[i].prompt;
+  Order order{.step = plan.step,
+              .asked = now,
+              .group_size = plan.group_size,
+              .first_id = std::exchange(next_id_, next_id_ + rows.size()),
+              .groups = std::vector<Group>(rows.size())};
+  ForEachInParallel(rows.size(), [&](size_t i) {
+    order.groups[i] = {plan.source.At(rows[i]), static_cast<int64_t>(i) * plan.group_size,
+                       std::vector<Response>(plan.group_size), std::vector<Reply>(plan.group_size)};
+  });
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const Prompt& prompt = order.groups[i].prompt;
     if (prompt.overlong) continue;
-    requests.push_back({.id = first_id + i,
-                        .prompt = prompt.tokens,
-                        .responses = static_cast<int32_t>(order.group_size),
-                        .max_new_tokens = static_cast<int32_t>(MostNewTokens(prompt, config)),
-                        .sampling = order.sampling,
-                        .key = SubKey(order.key, order.first_group + i),
-                        .synthetic_lengths = prompt.synthetic_lengths});
+    ++order.missing;
+    unsent_.push_back({.id = order.first_id + i,
+                       .prompt = prompt.tokens,
+                       .responses = static_cast<int32_t>(plan.group_size),
+                       .max_new_tokens = static_cast<int32_t>(MostNewTokens(prompt, job_.config.policy.generation)),
+                       .sampling = plan.sampling,
+                       .key = SubKey(plan.key, plan.first_group + i),
+                       .synthetic_lengths = prompt.synthetic_lengths,
+                       .urgent = plan.urgent});
   }
-  if (requests.empty()) return;
-
-  generation_.Submit(requests);
-  for (size_t waiting = requests.size(); waiting > 0; --waiting) {
-    GeneratedGroup generated = generation_.Next();
-    const uint64_t place = generated.id - first_id;
-    REINS_CHECK(place < groups.size() && std::ssize(generated.responses) == order.group_size);
-    groups[place].responses = std::move(generated.responses);
-    const auto grading = timings.Time(phase::kReward);
-    Grade(groups[place], static_cast<int64_t>(place) * order.group_size);
-  }
+  return orders_.emplace_back(std::move(order));
 }
 
-void RolloutSource::Grade(Group& group, int64_t first_sample) const {
+// Submits all that was ordered, and returns once that one order is graded. Groups of others may arrive meanwhile.
+void RolloutSource::Generate(const Order& wanted, Timings& timings) {
+  const auto timed = timings.Time(job_.config.rollout.async ? phase::kExposedGeneration : phase::kGeneration);
+  if (!unsent_.empty()) generation_.Submit(std::exchange(unsent_, {}));
+
+  // Grading runs beside the wait. The further it falls behind, the more groups it takes at once, and so the more cores.
+  const auto grade = [this](const std::vector<Group*>& groups) {
+    ForEachInParallel(groups.size(), [&](size_t i) { Grade(*groups[i]); });
+  };
+  std::vector<Group*> ungraded;
+  std::future<void> grading;
+  while (wanted.missing > 0) {
+    ungraded.push_back(&Receive());
+    if (grading.valid() && grading.wait_for(Seconds(0)) == std::future_status::ready) grading.get();
+    if (!grading.valid()) grading = std::async(std::launch::async, grade, std::exchange(ungraded, {}));
+  }
+  const auto catching_up = timings.Time(phase::kReward);
+  grade(ungraded);
+  if (grading.valid()) grading.get();
+}
+
+RolloutSource::Group& RolloutSource::Receive() {
+  GeneratedGroup generated = generation_.Next();
+  const auto order = std::ranges::find_if(
+      orders_, [&](const Order& open) { return generated.id - open.first_id < open.groups.size(); });
+  REINS_CHECK(order != orders_.end() && std::ssize(generated.responses) == order->group_size);
+  --order->missing;
+  Group& group = order->groups[generated.id - order->first_id];
+  group.responses = std::move(generated.responses);
+  return group;
+}
+
+void RolloutSource::Grade(Group& group) const {
   std::vector<Reply>& replies = group.replies;
   for (size_t i = 0; i < replies.size(); ++i) replies[i].stop_reason = group.responses[i].stop_reason;
   if (job_.config.bench) {
     for (int64_t i = 0; i < std::ssize(replies); ++i)
-      replies[i].feedback.reward = static_cast<float>((first_sample + i) % 2);
+      replies[i].feedback.reward = static_cast<float>((group.first_sample + i) % 2);
     return;
   }
 
@@ -196,6 +259,28 @@ void RolloutSource::Grade(Group& group, int64_t first_sample) const {
   std::vector<Feedback> feedback = data_.environment->Step(conversations);
   Pulse();
   for (size_t i = 0; i < replies.size(); ++i) replies[i].feedback = std::move(feedback.at(i));
+}
+
+Rollout RolloutSource::Assemble(Order& order, int64_t now, Timings& timings) {
+  const auto timed = timings.Time(phase::kData);
+  size_t tokens = 0;
+  for (const Group& group : order.groups) {
+    for (const Response& response : group.responses) tokens += response.tokens.size();
+  }
+  Rollout rollout{.group_size = order.group_size};
+  rollout.batch.per_token[column::kTokenMask].assign(tokens, 1);
+  rollout.batch.per_token[column::kGenerationLogProb].reserve(tokens);
+  for (Group& group : order.groups) {
+    Tokens& prompt = rollout.batch.prompts.emplace_back(group.prompt.tokens);
+    if (group.prompt.overlong) prompt.resize(std::min(prompt.size(), kOverlongPromptTokens));
+    for (int64_t i = 0; i < order.group_size; ++i) {
+      if (!group.prompt.overlong) group.replies[i].age = lead_.Age(group.responses[i].weight_version, order.asked, now);
+      AddSample(std::move(group.responses[i]), std::move(group.replies[i]), rollout);
+    }
+    rollout.prompts.push_back(std::move(group.prompt));
+  }
+  FillRewardParts(rollout.batch);
+  return rollout;
 }
 
 }  // namespace reins

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "algorithms/data_cursor.h"
 #include "algorithms/groups.h"
 #include "algorithms/job.h"
+#include "algorithms/rollouts/lead.h"
 #include "algorithms/rollouts/prompt_data.h"
 #include "algorithms/timings.h"
 #include "data/prompt_source.h"
@@ -21,6 +24,7 @@ struct Reply {
   std::string text;                       // Without special tokens.
   std::optional<StopReason> stop_reason;  // Null if the prompt was too long to get a response.
   Feedback feedback;
+  int64_t age = 0;  // As Lead counts it.
 
   bool Truncated() const { return stop_reason == StopReason::kLength; }
 };
@@ -30,7 +34,7 @@ struct Reply {
 struct Rollout {
   std::vector<Prompt> prompts;
   int64_t group_size = 0;
-  // Has rewards and their parts, both masks, generation log-probs and weight versions. The samples of an over-long
+  // Has rewards and their parts, both masks and generation log-probs. The samples of an over-long
   // prompt are masked and empty, with reward 0, and only the start of that prompt is here.
   Batch batch;
   std::vector<Reply> replies;  // One a sample. Their rewards stay as the environment gave them.
@@ -39,37 +43,52 @@ struct Rollout {
   void Append(const Rollout& other, std::span<const size_t> groups);
 };
 
-// Generates responses and grades each group as it arrives, while the others are still being written.
+// Generates responses, and grades each group as it arrives, while the others are still being written. It gives the
+// generators the policy's weights when they need them, and checks that each response came from the right ones.
 class RolloutSource {
  public:
   RolloutSource(const PreparedJob& job, GenerationGroup& generation);
+  ~RolloutSource();
+  RolloutSource(const RolloutSource&) = delete;
+  RolloutSource& operator=(const RolloutSource&) = delete;
 
-  // A step that draws again passes how many groups it has drawn so far, which keys the new ones apart.
-  Rollout ForTraining(int64_t step, std::span<const int64_t> rows, Timings& timings, size_t first_group = 0);
+  // The cursor's next batch, or nothing if it has none. A step that draws again passes how many groups it has drawn so
+  // far, which keys the new ones apart.
+  //
+  // With a lead, it first asks for the batches that later steps will take, without moving the cursor past this one. So
+  // steps must then come in order, and draw once each.
+  std::optional<Rollout> ForTraining(int64_t step, DataCursor& data, Timings& timings, size_t first_group = 0);
 
-  // The first rows of the validation set, all submitted at once. Their draws are keyed apart, so validating never
-  // changes training.
+  // The first rows of the validation set, under the weights that this step left, all submitted at once and ahead of the
+  // lead. Their draws are keyed apart, so validating never changes a synchronous run's training.
   Rollout ForValidation(int64_t step, Timings& timings);
-
-  // The generators get the new weights before the next request.
-  void PolicyChanged() { generators_current_ = false; }
 
   // Tells the user of the first prompt that was too long. Empty if none was.
   std::string OverlongNotice(const Rollout& rollout) const;
 
  private:
-  struct Order;
+  struct Plan;
   struct Group;
+  struct Order;
 
-  Rollout Run(const Order& order, Timings& timings);
-  void Generate(const Order& order, std::span<Group> groups, Timings& timings);
-  void Grade(Group& group, int64_t first_sample) const;
+  void UpdateWeights(int64_t step, Timings& timings);
+  void OrderAhead(int64_t step, const DataCursor& data, Timings& timings);
+  Plan TrainingPlan(int64_t step, size_t first_group = 0) const;
+  Order& AddOrder(const Plan& plan, std::span<const int64_t> rows, int64_t now, Timings& timings);
+  void Generate(const Order& wanted, Timings& timings);
+  Group& Receive();
+  void Grade(Group& group) const;
+  Rollout Assemble(Order& order, int64_t now, Timings& timings);
 
   const PreparedJob& job_;
   const PromptData& data_;
   GenerationGroup& generation_;
+  Lead lead_;
+  std::optional<int64_t> changes_sent_;  // Those of the policy that the generators have.
+  std::list<Order> orders_;              // By step. During a validation, that comes last.
+  std::vector<GroupRequest> unsent_;
   uint64_t next_id_ = 0;
-  bool generators_current_ = false;
+  std::optional<DataCursor> ahead_;  // Past the rows of `orders_`.
 };
 
 }  // namespace reins

@@ -15,11 +15,11 @@ std::optional<Report> RolloutAlgorithm::Step(int64_t step, DataCursor& data, Tim
   if (!samples) return std::nullopt;
   Metrics& metrics = samples->metrics;
   metrics.merge(Learn(step, samples->rollout->batch, timings));
-  if (step > config().ppo.policy_training_start_step) rollouts_.PolicyChanged();
 
   std::string summary =
       absl::StrFormat("reward %.3f  length %.0f", metrics.at("reward"), metrics.at("mean_gen_tokens_per_sample"));
   if (config().teacher) summary = absl::StrFormat("loss %.4f  %s", metrics.at("loss"), summary);
+  if (config().rollout.async) absl::StrAppendFormat(&summary, "  age %.1f", metrics.at("avg_trajectory_age"));
   return Report{std::move(metrics), samples->rollout, summary, samples->notice};
 }
 

@@ -50,6 +50,14 @@ Metrics RolloutMetrics(const Rollout& rollout) {
   return metrics;
 }
 
+Metrics AgeMetrics(const Rollout& rollout) {
+  Summary ages;
+  for (const Reply& reply : rollout.replies) {
+    if (reply.stop_reason) ages.Add(static_cast<double>(reply.age));
+  }
+  return {{"avg_trajectory_age", ages.Mean()}, {"max_trajectory_age", ages.max}};
+}
+
 Metrics ValidationMetrics(const Rollout& rollout) {
   const Metrics all = RolloutMetrics(rollout);
   Metrics metrics{{"accuracy", all.at("reward")},

@@ -14,6 +14,9 @@ namespace reins {
 // Rewards, lengths and how responses ended.
 Metrics RolloutMetrics(const Rollout& rollout);
 
+// How stale the responses are.
+Metrics AgeMetrics(const Rollout& rollout);
+
 Metrics ValidationMetrics(const Rollout& rollout);
 // Those that the job's validations will give.
 std::vector<std::string> ValidationMetricNames(const JobConfig& config);

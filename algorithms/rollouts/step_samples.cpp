@@ -65,14 +65,14 @@ std::optional<StepSamples> DrawDynamically(const RolloutConfig& config, int64_t 
       throw Error(Shortfall(config, useful.size(), drawn.prompts.size()) +
                   ". Raise dynamic_sampling_max_gen_batches or batch_multiplier, or choose other data");
     }
-    const std::optional<std::vector<int64_t>> rows = data.Next();
-    if (!rows && step == 1) {
+    std::optional<Rollout> next = source.ForTraining(step, data, timings, /*first_group=*/drawn.prompts.size());
+    if (!next && step == 1) {
       throw Error("the data ended before the first step: " + Shortfall(config, useful.size(), drawn.prompts.size()) +
                   ". Raise max_num_epochs, or choose other data");
     }
-    if (!rows) return std::nullopt;
+    if (!next) return std::nullopt;
 
-    Rollout batch = source.ForTraining(step, *rows, timings, /*first_group=*/drawn.prompts.size());
+    Rollout& batch = *next;
     ScaleRewards(batch.batch, config);
     // Before shaping, so that length alone does not make a group worth keeping.
     for (const size_t group : GroupsWhoseRewardsDiffer(batch)) useful.push_back(drawn.prompts.size() + group);
@@ -99,14 +99,15 @@ std::optional<StepSamples> DrawSamples(const RolloutConfig& config, RolloutSourc
   if (config.dynamic_sampling) {
     return DrawDynamically(config, config.dynamic_sampling->max_gen_batches, source, step, data, timings);
   }
-  const std::optional<std::vector<int64_t>> rows = data.Next();
-  if (!rows) return std::nullopt;
-  Rollout rollout = source.ForTraining(step, *rows, timings);
-  ScaleRewards(rollout.batch, config);
-  ShapeRewards(rollout, config);
-  MaskTruncated(rollout, config);
-  const auto trained = std::make_shared<Rollout>(std::move(rollout));
-  return StepSamples{trained, RolloutMetrics(*trained), Notice(*trained, source, config)};
+  std::optional<Rollout> rollout = source.ForTraining(step, data, timings);
+  if (!rollout) return std::nullopt;
+  const auto trained = std::make_shared<Rollout>(std::move(*rollout));
+  ScaleRewards(trained->batch, config);
+  ShapeRewards(*trained, config);
+  MaskTruncated(*trained, config);
+  Metrics metrics = RolloutMetrics(*trained);
+  if (config.async) metrics.merge(AgeMetrics(*trained));
+  return StepSamples{trained, std::move(metrics), Notice(*trained, source, config)};
 }
 
 }  // namespace reins

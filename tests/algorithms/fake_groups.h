@@ -26,34 +26,48 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
     OptimizerRates rates;
   };
 
+  // As newly started workers are.
+  void Restart() {
+    weight = 0;
+    version = 0;
+    generator_version = -1;
+    waiting_.clear();
+  }
+
   Groups groups() { return {this, this, &reference_}; }
 
   void Submit(const std::vector<GroupRequest>& requests) override {
     calls += "generate ";
     clock.Advance(Seconds(2));
     submitted.push_back(requests);
-    waiting_ = requests;
+    for (const GroupRequest& request : requests) waiting_.emplace_back(request, generator_version);
   }
 
   GeneratedGroup Next() override {
-    const GroupRequest request = waiting_.at(waiting_.size() - 1);
-    waiting_.pop_back();
+    const auto next = waiting_.begin() + static_cast<int64_t>(pick(waiting_.size()));
+    const auto [request, submitted_at] = waiting_.at(next - waiting_.begin());
+    waiting_.erase(next);
+    const int32_t began_at = starts_late() ? generator_version : submitted_at;
     GeneratedGroup group{.id = request.id};
     for (int i = 0; i < request.responses; ++i) {
-      Response response{.tokens = BytesOf(reply(request, i)), .stop_reason = StopReason::kStopToken};
+      Response response{
+          .tokens = BytesOf(reply(request, i)), .stop_reason = StopReason::kStopToken, .weight_version = began_at};
       response.tokens.push_back(kEnd);
       if (!request.synthetic_lengths.empty()) response.tokens.resize(request.synthetic_lengths.at(i));
       if (std::ssize(response.tokens) > request.max_new_tokens) {
         response.tokens.resize(request.max_new_tokens);
         response.stop_reason = StopReason::kLength;
       }
-      response.log_probs.assign(response.tokens.size(), kGenerationLogProb);
+      response.log_probs.assign(response.tokens.size(), log_prob(began_at));
       group.responses.push_back(response);
     }
     return group;
   }
 
-  void UpdateWeights() override {}
+  void UpdateWeights() override {
+    if (takes_weights) generator_version = version;
+    sent_versions.push_back(version);
+  }
 
   std::vector<float> Score(const Batch& batch) override { return Answer("previous ", batch, kPolicyLogProb); }
 
@@ -71,6 +85,7 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
     clock.Advance(Seconds(1));
     updates.back().rates = rates;
     ++weight;
+    ++version;
     after_update();
     return {static_cast<double>(updates.size()) * grad_norm};
   }
@@ -98,6 +113,7 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
     calls += "load ";
     std::memcpy(&weight, SafetensorsReader::OpenModel(folder / "weights").tensors().at("w").bytes.data(),
                 sizeof weight);
+    version = std::filesystem::exists(folder / "optimizer") ? static_cast<int32_t>(weight) : 0;
   }
 
   Metrics Usage() override { return {{"graphs_captured", 3}}; }
@@ -110,16 +126,24 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
     }
     return index == 0 ? digits : "999";
   };
+  // Which of the waiting requests finishes next, counted from the oldest.
+  std::function<size_t(size_t)> pick = [](size_t waiting) { return waiting - 1; };
+  std::function<bool()> starts_late = [] { return false; };  // Under the weights that the generator has at the end.
+  std::function<float(int32_t)> log_prob = [](int32_t /*version*/) { return kGenerationLogProb; };
+  bool takes_weights = true;
   std::function<void()> after_update = [] {};
   std::function<void(const std::filesystem::path&)> before_writing = [](const std::filesystem::path& /*folder*/) {};
   Seconds save_time{0};
   float weight = 0;
+  int32_t version = 0;
+  int32_t generator_version = -1;
   double loss = 1;  // Update n reports n times these.
   double grad_norm = 1;
 
   FakeClock clock;
   std::string calls;
   std::vector<std::vector<GroupRequest>> submitted;
+  std::vector<int32_t> sent_versions;
   std::vector<Update> updates;
 
  private:
@@ -139,7 +163,7 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
   }
 
   Reference reference_{*this};
-  std::vector<GroupRequest> waiting_;
+  std::vector<std::pair<GroupRequest, int32_t>> waiting_;  // With the generator's version when each came.
 };
 
 }  // namespace reins::testing

@@ -35,9 +35,11 @@ class LoopTest : public ::testing::Test {
     const ProgressSink progress = [&](const std::string& line) { progress_.push_back(line); };
     const auto load_groups = [&] {
       ++loads_;
-      fake_.weight = 0;
+      fake_.Restart();
       fake_.clock.Advance(load_time_);
-      return fake_.groups();
+      Groups groups = fake_.groups();
+      if (config.value) groups.value = &critic_;
+      return groups;
     };
     PreparedJob job = PrepareJob(config, progress);
     job.model.fingerprint = weights_fingerprint_;
@@ -96,6 +98,7 @@ class LoopTest : public ::testing::Test {
 
   ByteModelFolder folder_;
   FakeGroups fake_;
+  FakeGroups critic_;
   std::atomic<bool> stop_ = false;
   std::vector<std::string> progress_;
   std::string launch_ = "exp_001";  // The one whose logs are read.
