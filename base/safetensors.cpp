@@ -220,32 +220,43 @@ void WriteSafetensors(const fs::path& file, const std::vector<TensorHeader>& hea
 
 void WriteModelSafetensors(const fs::path& folder, const std::vector<TensorHeader>& headers, const TensorBytes& bytes,
                            int64_t shard_bytes) {
-  std::vector<size_t> starts{0};
-  int64_t total = 0;
-  int64_t in_shard = 0;
-  for (size_t i = 0; i < headers.size(); ++i) {
-    const int64_t size = ByteCountToWrite(headers[i]);
-    if (i > 0 && in_shard + size > shard_bytes) {
-      starts.push_back(i);
-      in_shard = 0;
-    }
-    in_shard += size;
-    total += size;
-  }
-  const size_t shards = starts.size();
-  if (shards == 1) {
-    WriteSafetensors(folder / kSingleFile, headers, bytes);
-    return;
-  }
+  ShardPlan(headers, 1, shard_bytes).Write(folder, 0, bytes);
+}
 
-  starts.push_back(headers.size());
-  nlohmann::json index = {{"metadata", {{"total_size", total}}}};
-  for (size_t shard = 0; shard < shards; ++shard) {
-    const std::string name = absl::StrFormat("model-%05d-of-%05d.safetensors", shard + 1, shards);
-    WriteShard(folder / name, headers, starts[shard], starts[shard + 1], bytes);
-    for (size_t i = starts[shard]; i < starts[shard + 1]; ++i) index["weight_map"][headers[i].name] = name;
+ShardPlan::ShardPlan(std::vector<TensorHeader> headers, int64_t writers, int64_t shard_bytes)
+    : headers_(std::move(headers)) {
+  for (const TensorHeader& header : headers_) total_bytes_ += ByteCountToWrite(header);
+  const int64_t file_bytes = std::min(shard_bytes, (total_bytes_ / writers) + 1);
+  std::vector<int64_t> loads(writers);
+  int64_t in_file = 0;
+  writers_.push_back(0);
+  for (size_t i = 0; i < headers_.size(); ++i) {
+    const int64_t size = ByteCountToWrite(headers_[i]);
+    if (i > 0 && in_file + size > file_bytes) {
+      starts_.push_back(i);
+      writers_.push_back(std::ranges::min_element(loads) - loads.begin());
+      in_file = 0;
+    }
+    in_file += size;
+    loads[writers_.back()] += size;
   }
-  WriteFileDurably(folder / kIndexFile, index.dump(2) + "\n");
+  starts_.push_back(headers_.size());
+}
+
+int64_t ShardPlan::WriterOf(size_t tensor) const {
+  return writers_.at(std::ranges::upper_bound(starts_, tensor) - starts_.begin() - 1);
+}
+
+void ShardPlan::Write(const fs::path& folder, int64_t writer, const TensorBytes& bytes) const {
+  const size_t files = writers_.size();
+  nlohmann::json index = {{"metadata", {{"total_size", total_bytes_}}}};
+  for (size_t file = 0; file < files; ++file) {
+    const std::string name =
+        files == 1 ? kSingleFile : absl::StrFormat("model-%05d-of-%05d.safetensors", file + 1, files);
+    if (writers_[file] == writer) WriteShard(folder / name, headers_, starts_[file], starts_[file + 1], bytes);
+    for (size_t i = starts_[file]; i < starts_[file + 1]; ++i) index["weight_map"][headers_[i].name] = name;
+  }
+  if (files > 1 && writer == 0) WriteFileDurably(folder / kIndexFile, index.dump(2) + "\n");
 }
 
 }  // namespace reins

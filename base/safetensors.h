@@ -42,11 +42,29 @@ class SafetensorsReader {
 // Gives the bytes of the tensor at an index. They need live only until the next call.
 using TensorBytes = std::function<std::string_view(size_t index)>;
 
+inline constexpr int64_t kShardBytes = 5'000'000'000;
+
 // Both write durably, and ask for one tensor at a time, in order.
 void WriteSafetensors(const std::filesystem::path& file, const std::vector<TensorHeader>& headers,
                       const TensorBytes& bytes);
 // The layout that OpenModel reads, sharded with an index past `shard_bytes`.
 void WriteModelSafetensors(const std::filesystem::path& folder, const std::vector<TensorHeader>& headers,
-                           const TensorBytes& bytes, int64_t shard_bytes = 5'000'000'000);
+                           const TensorBytes& bytes, int64_t shard_bytes = kShardBytes);
+
+// The same, for several writers who each write files of their own into one folder, and about as many bytes.
+class ShardPlan {
+ public:
+  ShardPlan(std::vector<TensorHeader> headers, int64_t writers, int64_t shard_bytes = kShardBytes);
+
+  const std::vector<TensorHeader>& headers() const { return headers_; }
+  int64_t WriterOf(size_t tensor) const;
+  void Write(const std::filesystem::path& folder, int64_t writer, const TensorBytes& bytes) const;
+
+ private:
+  std::vector<TensorHeader> headers_;
+  std::vector<size_t> starts_{0};  // Of each file's tensors, and then the end.
+  std::vector<int64_t> writers_;   // By file.
+  int64_t total_bytes_ = 0;
+};
 
 }  // namespace reins

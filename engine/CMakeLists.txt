@@ -22,11 +22,22 @@ reins_library(engine
     model/rotation_table.cpp
     model/weight_files.cpp
     model/weights.cpp
+    parallel/backends.cpp
+    parallel/context_attention.cpp
+    parallel/group.cpp
+    parallel/mesh.cpp
+    parallel/row_share.cpp
+    parallel/weight_links.cpp
     training/batch_pass.cpp
+    training/gradients.cpp
+    training/head.cpp
     training/learner.cpp
     training/optimizer.cpp
   USES reins_engine_plans)
 target_link_libraries(reins_engine PRIVATE reins_torch)
+set_source_files_properties(parallel/backends.cpp PROPERTIES
+  COMPILE_DEFINITIONS "USE_DISTRIBUTED;USE_C10D_GLOO;USE_C10D_NCCL" SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_FLAGS -idirafter${REINS_TORCH_DIR}/include/torch/csrc/api/include)
 target_precompile_headers(reins_engine PRIVATE <ATen/ATen.h>)
 
 if(REINS_WITH_CUDA)
@@ -47,4 +58,7 @@ if(REINS_WITH_CUDA)
   target_sources(reins_engine PRIVATE
     device/cuda_device.cpp kernels/cuda/fused_attention.cpp kernels/cuda/fused_kernels.cpp)
   target_link_libraries(reins_engine PRIVATE reins_cuda_kernels)
+  # That of the NCCL that libtorch was built with, on which the size of its classes depends.
+  find_path(REINS_NCCL_INCLUDE nccl.h REQUIRED HINTS ${REINS_TORCH_DIR}/../nvidia/nccl/include)
+  set_source_files_properties(parallel/backends.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${REINS_NCCL_INCLUDE}")
 endif()

@@ -33,16 +33,16 @@ bool AdaptsModule(const LoraSettings& lora, std::string_view module) {
   return lora.target_modules.empty() ? module != "lm_head" : Matches(lora.target_modules, module);
 }
 
-ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora) {
-  ParameterLayout layout;
+ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora, const Slicing& slicing) {
+  ParameterLayout layout(slicing);
   const auto adapt = [&](const Projection& projection) {
     for (const auto& [module, outputs] : projection.modules) {
       if (!AdaptsModule(lora, module)) continue;
-      layout.Append({{module + kLoraA, lora.rank}}, projection.weight.shape[1]);
+      layout.Append({{module + kLoraA, lora.rank}}, projection.inputs);
       layout.Append({{module + kLoraB, outputs}}, lora.rank);
     }
   };
-  const ParameterTable table(shape);
+  const ParameterTable table(shape, slicing);
   for (const BlockParameters& block : table.blocks) {
     for (const Projection* projection : {&block.qkv, &block.output, &block.gate_up, &block.down}) adapt(*projection);
   }
@@ -52,13 +52,14 @@ ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora)
                      "] and exclude_modules leave no module to adapt; name some of q_proj, k_proj, v_proj, o_proj, "
                      "gate_proj, up_proj, down_proj and lm_head");
   }
-  if (shape.scalar_head) layout.Append({{kScalarHead, 1}}, shape.width);
+  if (shape.scalar_head) layout.Append({{kScalarHead, 1}}, shape.width, /*partial_gradients=*/false);
+  layout.EndBucket(/*matrices=*/true);
   return layout;
 }
 
-ParameterLayout TrainedLayout(const ModelShape& shape, const TrainingSettings& training) {
-  if (training.lora) return AdapterLayout(shape, *training.lora);
-  return ParameterTable(shape);
+ParameterLayout TrainedLayout(const ModelShape& shape, const TrainingSettings& training, const Slicing& slicing) {
+  if (training.lora) return AdapterLayout(shape, *training.lora, slicing);
+  return ParameterTable(shape, slicing);
 }
 
 }  // namespace reins

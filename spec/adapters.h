@@ -18,9 +18,9 @@ inline constexpr const char* kLoraB = ".lora_B.weight";  // [outputs, rank]. The
 
 // What LoRA trains: both matrices of each adapted module, and a scalar head if the model has one. Throws InputError if
 // no module is adapted.
-ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora);
+ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora, const Slicing& slicing = {});
 
 // What the optimizer holds and a checkpoint saves: the adapters with LoRA, and otherwise the whole model.
-ParameterLayout TrainedLayout(const ModelShape& shape, const TrainingSettings& training);
+ParameterLayout TrainedLayout(const ModelShape& shape, const TrainingSettings& training, const Slicing& slicing = {});
 
 }  // namespace reins

@@ -11,6 +11,32 @@ Columns SliceColumns(const Columns& columns, int64_t begin, int64_t end) {
   return slice;
 }
 
+template <typename Value>
+void Put(const Value& value, std::string& bytes) {
+  if constexpr (std::is_arithmetic_v<Value>) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  } else {
+    Put(value.size(), bytes);
+    bytes.append(reinterpret_cast<const char*>(value.data()), value.size() * sizeof(value[0]));
+  }
+}
+
+template <typename Value>
+Value Take(std::string_view& bytes) {
+  Value value{};
+  const auto fill = [&](void* data, size_t size) {
+    REINS_CHECK(size <= bytes.size());
+    bytes.remove_prefix(bytes.copy(static_cast<char*>(data), size));
+  };
+  if constexpr (std::is_arithmetic_v<Value>) {
+    fill(&value, sizeof(value));
+  } else {
+    value.resize(Take<size_t>(bytes));
+    fill(value.data(), value.size() * sizeof(value[0]));
+  }
+  return value;
+}
+
 }  // namespace
 
 std::vector<int64_t> Batch::TokenOffsets() const {
@@ -31,6 +57,40 @@ Batch Batch::Slice(size_t begin, size_t end) const {
   slice.per_sample = SliceColumns(per_sample, static_cast<int64_t>(begin), static_cast<int64_t>(end));
   slice.per_token = SliceColumns(per_token, offsets[begin], offsets[end]);
   return slice;
+}
+
+std::string Batch::ToBytes() const {
+  std::string bytes;
+  Put(prompts.size(), bytes);
+  for (const Tokens& prompt : prompts) Put(prompt, bytes);
+  Put(samples.size(), bytes);
+  for (const Sample& sample : samples) {
+    Put(sample.prompt, bytes);
+    Put(sample.tokens, bytes);
+  }
+  for (const Columns* columns : {&per_sample, &per_token}) {
+    Put(columns->size(), bytes);
+    for (const auto& [name, values] : *columns) {
+      Put(name, bytes);
+      Put(values, bytes);
+    }
+  }
+  return bytes;
+}
+
+Batch Batch::FromBytes(std::string_view bytes) {
+  Batch batch;
+  batch.prompts.resize(Take<size_t>(bytes));
+  for (Tokens& prompt : batch.prompts) prompt = Take<Tokens>(bytes);
+  batch.samples.resize(Take<size_t>(bytes));
+  for (Sample& sample : batch.samples) sample = {Take<int32_t>(bytes), Take<Tokens>(bytes)};
+  for (Columns* columns : {&batch.per_sample, &batch.per_token}) {
+    for (auto left = Take<size_t>(bytes); left > 0; --left) {
+      std::vector<float>& values = (*columns)[Take<std::string>(bytes)];
+      values = Take<std::vector<float>>(bytes);
+    }
+  }
+  return batch;
 }
 
 }  // namespace reins

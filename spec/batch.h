@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace reins {
@@ -30,6 +31,10 @@ struct Batch {
 
   // Samples [begin, end) with their columns, and only the prompts that they use.
   Batch Slice(size_t begin, size_t end) const;
+
+  // For ranks of one build, which trust each other.
+  std::string ToBytes() const;
+  static Batch FromBytes(std::string_view bytes);
 };
 
 namespace column {

@@ -29,16 +29,41 @@ constexpr DeviceTraits kCpu{2048, 256, 256, kGiB / 2, 256 * kMiB};
 constexpr int64_t kSmallestMicroBatch = 256;
 constexpr int64_t kMostMultiprocessors = 160;
 
-// Byte counts for one model.
-struct ModelCosts {
-  int64_t TrainedElements() const { return training ? TrainedLayout(shape, *training).elements : 0; }
+// NCCL's buffers, for the half dozen communicators that a rank may have.
+constexpr int64_t kCommunicatorBytes = 2 * kGiB;
 
-  int64_t Frozen() const { return ParameterTable(shape).elements * element; }
+// Byte counts for one rank's share of one model.
+struct ModelCosts {
+  ModelCosts(const ModelShape& whole, const ParallelLayout& layout, const std::optional<TrainingSettings>& training,
+             int64_t element, bool fused)
+      : layout(layout),
+        table(whole, Slicing::Of(layout, 0)),
+        shape(table.share),
+        training(training),
+        trained(training ? TrainedLayout(whole, *training, table.slicing) : ParameterLayout()),
+        element(element),
+        fused(fused) {}
+
+  int64_t ShardElements() const { return trained.elements / layout.TensorGroups(); }
+  int64_t Frozen() const { return table.elements * element; }
 
   // Master, gradient and two moments, and the weight itself unless that is the master.
   int64_t State() const {
-    const int64_t trained = TrainedElements() * ((4 * kFloat) + (element == kFloat ? 0 : element));
-    return trained + (training && !training->lora ? 0 : Frozen());
+    const bool sharded = layout.TensorGroups() > 1;
+    const int64_t weights = element == kFloat && !sharded ? 0 : trained.elements * element;
+    return (4 * kFloat * ShardElements()) + weights + (sharded ? kFloat * UnreducedElements() : 0) +
+           (training && !training->lora ? 0 : Frozen());
+  }
+
+  // Gradients on their way to their shards: two blocks' at a time, with the results, and all that is in no block.
+  int64_t UnreducedElements() const {
+    int64_t block = 0;
+    int64_t rest = 0;
+    for (const ParameterLayout::Bucket& bucket : trained.buckets) {
+      if (bucket.block) block = bucket.Elements();
+      if (!bucket.block) rest += bucket.Elements();
+    }
+    return (2 * (block + (block / layout.TensorGroups()))) + rest;
   }
 
   int64_t Page() const { return shape.layers * 2 * kPageTokens * shape.KvWidth() * element; }
@@ -48,26 +73,34 @@ struct ModelCosts {
   int64_t StoredForRecomputation(int64_t tokens) const { return InCache(tokens * kFloat * shape.width); }
   int64_t TokensStoredIn(int64_t bytes) const { return (bytes - InCache(0)) / (shape.layers * BlockBytesPerToken()); }
 
-  // One block's pass; in training its backward pass, with that block recomputed.
+  // One block's.
+  int64_t Forward(int64_t tokens) const {
+    // Plain libtorch operations keep several intermediate results where a fused kernel keeps none.
+    const int64_t temporaries = fused ? 0 : kFloat * ((6 * shape.mlp_width) + (4 * 128 * shape.heads));
+    return tokens * (BlockBytesPerToken() + (2 * kFloat * shape.width) + temporaries +
+                     (element * ((5 * shape.width) + shape.QkvWidth() + (2 * shape.QueryWidth()) + shape.mlp_width)));
+  }
+
+  // That, and in training the block's backward pass, with the block recomputed.
   int64_t Pass(int64_t tokens) const {
     const int64_t q = shape.QueryWidth();
-    const int64_t forward = BlockBytesPerToken() + (2 * kFloat * shape.width) +
-                            (element * ((5 * shape.width) + shape.QkvWidth() + (2 * q) + shape.mlp_width));
     // Flash attention pads its float32 query gradient, and keeps up to a head's worth for each multiprocessor.
     const int64_t query_gradient = fused ? (5 * q) + (kMostMultiprocessors * shape.head_dim) : 0;
     const int64_t backward =
         (element * ((3 * shape.QkvWidth()) + (2 * q))) + (kFloat * (query_gradient + (shape.layers * shape.heads)));
     const int64_t dropout =
         training && training->lora && training->lora->dropout > 0 ? 3 * element * shape.mlp_width : 0;
-    // Plain libtorch operations keep several intermediate results where a fused kernel keeps none.
-    const int64_t temporaries = fused ? 0 : kFloat * ((6 * shape.mlp_width) + (4 * 128 * shape.heads));
-    return tokens * (forward + (training ? backward : 0) + dropout + temporaries);
+    // Attention's inputs and results go to and from the other ranks, and the head reads all ranks' hidden states.
+    const int64_t exchanges =
+        layout.context == 1 ? 0 : element * ((6 * (shape.QkvWidth() + (2 * q))) + (3 * layout.context * shape.width));
+    return Forward(tokens) + (tokens * ((training ? backward : 0) + dropout + exchanges));
   }
 
   int64_t Logits(int64_t rows) const {
     const bool head_is_adapted = training && training->lora && AdaptsModule(*training->lora, "lm_head");
     const int64_t per_logit = (fused ? kFloat + element : 6 * kFloat) + (head_is_adapted ? 3 * kFloat : 0);
-    return rows * (shape.scalar_head ? 1 : shape.vocab) * per_logit;
+    const int64_t exchanged = layout.tensor == 1 ? 0 : 3 * kFloat;
+    return rows * (shape.scalar_head ? 1 : shape.vocab) * (per_logit + exchanged);
   }
 
   // The tensors of BlockActivations.
@@ -77,8 +110,11 @@ struct ModelCosts {
   }
   int64_t InCache(int64_t per_block) const { return shape.layers * (per_block + (8 * kActivationAlignment)); }
 
-  const ModelShape& shape;
+  ParallelLayout layout;
+  ParameterTable table;
+  ModelShape shape;
   std::optional<TrainingSettings> training;
+  ParameterLayout trained;
   int64_t element;
   bool fused;
 };
@@ -87,43 +123,61 @@ struct ModelCosts {
 class JobCosts {
  public:
   JobCosts(const JobShapes& shapes, const EngineSettings& settings, bool cuda, bool bfloat16)
-      : settings_(settings), cuda_(cuda), with_teacher_(shapes.teacher.has_value()) {
-    const auto add = [&](const ModelShape& shape, const std::optional<TrainingSettings>& training) {
-      models_.push_back({shape, training, bfloat16 ? 2 : kFloat, cuda && bfloat16});
+      : settings_(settings), cuda_(cuda) {
+    const auto add = [&](const ModelShape& shape, const ParallelLayout& layout,
+                         const std::optional<TrainingSettings>& training) {
+      models_.emplace_back(shape, layout, training, bfloat16 ? 2 : kFloat, cuda && bfloat16);
     };
-    add(shapes.policy, settings.policy);
-    if (shapes.value) add(*shapes.value, settings.value);
-    if (shapes.teacher) add(*shapes.teacher, std::nullopt);
+    if (settings.mirrors_policy) {
+      add(shapes.policy, settings.layouts.policy, std::nullopt);
+      mirrored_ = TrainedLayout(shapes.policy, settings.policy.value(), Policy().table.slicing);
+      // The sender's slices may be larger than this rank's, up to the whole.
+      for (const ParameterLayout::Bucket& bucket : TrainedLayout(shapes.policy, *settings.policy).buckets) {
+        largest_bucket_ = std::max(largest_bucket_, bucket.Elements());
+      }
+      return;
+    }
+    add(shapes.policy, settings.layouts.policy, settings.policy);
+    if (shapes.value) add(*shapes.value, settings.layouts.value, settings.value);
+    if (shapes.teacher) add(*shapes.teacher, settings.layouts.teacher, std::nullopt);
   }
 
   const ModelCosts& Policy() const { return models_.front(); }
 
-  // With LoRA the reference is the policy's own frozen base.
-  bool CopiesReference() const { return settings_.with_reference && settings_.policy && !settings_.policy->lora; }
-
   int64_t State() const {
-    int64_t bytes = CopiesReference() ? Policy().Frozen() : 0;
+    const bool lora = settings_.policy && settings_.policy->lora;
+    if (settings_.mirrors_policy) return Policy().Frozen() + (lora ? mirrored_.elements * Policy().element : 0);
+    // With LoRA the reference is the policy's own frozen base.
+    int64_t bytes = settings_.with_reference && settings_.policy && !lora ? Policy().Frozen() : 0;
     for (const ModelCosts& model : models_) bytes += model.State();
     return bytes;
   }
 
-  int64_t Scratch(const MemoryPlan& plan, int64_t tokens) const {
-    int64_t pass = 0;
-    int64_t saving = 0;
-    for (const ModelCosts& model : models_) {
-      pass = std::max(pass, model.Pass(tokens) + model.Logits(plan.head_rows));
-      // A checkpoint is written from a copy in host memory, which CPUs have to find among the same bytes.
-      if (!cuda_) saving += 3 * kFloat * model.TrainedElements();
-    }
-    const int64_t teacher = with_teacher_ ? models_.back().Logits(plan.head_rows) : 0;
-    const int64_t decoding = Policy().Logits(plan.decode_rows) + (2 * plan.decode_rows * Policy().BlockBytesPerToken());
-    return pass + teacher + saving + decoding;
+  // The rows that a rank has of the largest forest, since a sample or a pair is never split between two.
+  int64_t LargestForest(const ModelCosts& model, int64_t micro_batch_tokens) const {
+    const bool pairs = settings_.policy && TakesPairs(settings_.policy->loss);
+    return std::max(micro_batch_tokens, CeilDiv(settings_.max_sequence_length * (pairs ? 2 : 1), model.layout.context));
   }
 
-  // The most that any trained model asks of `cost`.
-  int64_t MostOfTrained(int64_t (ModelCosts::*cost)(int64_t) const, int64_t tokens) const {
+  int64_t Scratch(const MemoryPlan& plan) const {
+    // Generation reads a prompt without context parallelism.
+    int64_t pass = settings_.generates ? Policy().Forward(settings_.max_sequence_length) : 0;
+    int64_t saving = 0;
+    for (const ModelCosts& model : models_) {
+      pass = std::max(pass, model.Pass(LargestForest(model, plan.micro_batch_tokens)) + model.Logits(plan.head_rows));
+      // A checkpoint is written from a copy in host memory, which CPUs have to find among the same bytes.
+      if (!cuda_) saving += 3 * kFloat * model.ShardElements();
+    }
+    const int64_t decoding = Policy().Logits(plan.decode_rows) + (2 * plan.decode_rows * Policy().BlockBytesPerToken());
+    return std::max(pass, largest_bucket_ * Policy().element) + saving + decoding;
+  }
+
+  // The most that any trained model asks of `cost`: for that many tokens, or for its largest forest.
+  int64_t MostOfTrained(int64_t (ModelCosts::*cost)(int64_t) const, int64_t tokens, bool largest_forest) const {
     int64_t most = 0;
-    for (const ModelCosts& model : models_) most = std::max(most, model.training ? (model.*cost)(tokens) : 0);
+    for (const ModelCosts& model : models_) {
+      if (model.training) most = std::max(most, (model.*cost)(largest_forest ? LargestForest(model, tokens) : tokens));
+    }
     return most;
   }
 
@@ -138,8 +192,9 @@ class JobCosts {
  private:
   const EngineSettings& settings_;
   bool cuda_;
-  bool with_teacher_;
   std::vector<ModelCosts> models_;
+  ParameterLayout mirrored_;
+  int64_t largest_bucket_ = 0;
 };
 
 [[noreturn]] void RefuseForMemory(const MemoryPlan& plan, const EngineSettings& settings, int64_t runtime_bytes) {
@@ -180,43 +235,60 @@ MemoryPlan PlanMemory(const JobShapes& shapes, const EngineSettings& settings, c
   plan.bfloat16 = settings.precision == Precision::kAuto ? device.cuda : settings.precision == Precision::kBfloat16;
   const JobCosts costs(shapes, settings, device.cuda, plan.bfloat16);
   const double limit = std::min(Gib(device.bytes), settings.memory_limit_gib.value_or(Gib(device.bytes)));
-  plan.usable_bytes = static_cast<int64_t>(limit * kGiB) - traits.runtime_bytes;
+  const bool communicates = settings.layouts.policy.Ranks() > 1 || settings.mirrors_policy;
+  const int64_t runtime_bytes = traits.runtime_bytes + (device.cuda && communicates ? kCommunicatorBytes : 0);
+  plan.usable_bytes = static_cast<int64_t>(limit * kGiB) - runtime_bytes;
   plan.state_bytes = costs.State();
 
   const int64_t page = costs.Policy().Page();
   const int64_t required_pages = RequiredPages(settings);
-  const int64_t indivisible =
-      settings.max_sequence_length * (settings.policy && TakesPairs(settings.policy->loss) ? 2 : 1);
   const int64_t whole_batch = settings.max_concurrent_samples * (settings.max_sequence_length + kPageTokens);
-  const auto largest_forest = [&] { return std::max(plan.micro_batch_tokens, indivisible); };
+  const bool apart = settings.trains_while_generating;
+  const auto for_largest_forest = [&](int64_t (ModelCosts::*cost)(int64_t) const) {
+    return RoundUp(costs.MostOfTrained(cost, plan.micro_batch_tokens, /*largest_forest=*/true), apart ? page : 1);
+  };
 
   // Halve every batch size until a whole micro-batch's activations can be kept; failing that, they are recomputed.
+  // Beside the responses in progress, they may take half of the cache.
+  int64_t least_activations = 0;
+  int64_t kept = 0;
   int64_t least = 0;
   int64_t room = 0;
   for (int64_t divisor = 1;; divisor *= 2) {
     const int64_t tokens = traits.micro_batch_tokens / divisor;
     plan.micro_batch_tokens = settings.micro_batch_tokens.value_or(std::min(tokens, whole_batch));
-    plan.head_rows = std::min(traits.head_rows / divisor, largest_forest());
+    plan.head_rows = std::min(traits.head_rows / divisor, costs.LargestForest(costs.Policy(), plan.micro_batch_tokens));
     plan.decode_rows =
         settings.generates ? std::min({traits.decode_rows, tokens / 4, settings.max_concurrent_samples}) : 0;
-    plan.scratch_bytes = costs.Scratch(plan, largest_forest()) + traits.workspace_bytes;
+    plan.scratch_bytes = costs.Scratch(plan) + traits.workspace_bytes;
     room = (plan.usable_bytes - plan.state_bytes - plan.scratch_bytes) / page * page;
-    least = std::max(required_pages * page, costs.MostOfTrained(&ModelCosts::StoredForRecomputation, largest_forest()));
-    const int64_t kept = costs.MostOfTrained(&ModelCosts::Stored, std::min(plan.micro_batch_tokens, tokens));
-    if (room >= std::max(least, kept) || tokens <= kSmallestMicroBatch) break;
+    least_activations = for_largest_forest(&ModelCosts::StoredForRecomputation);
+    least = apart ? (required_pages * page) + least_activations : std::max(required_pages * page, least_activations);
+    kept =
+        costs.MostOfTrained(&ModelCosts::Stored, std::min(plan.micro_batch_tokens, tokens), /*largest_forest=*/false);
+    if (room >= std::max(least, apart ? 2 * kept : kept) || tokens <= kSmallestMicroBatch) break;
   }
   if (room < least) {
     plan.cache_bytes = least;
-    RefuseForMemory(plan, settings, traits.runtime_bytes);
+    RefuseForMemory(plan, settings, runtime_bytes);
   }
 
   // Take no more than the job could ever use. CPUs share their memory with everything else, so take less there.
   const int64_t all_pages = settings.kv_cache_tokens ? required_pages : plan.decode_rows * required_pages;
-  const int64_t wanted = std::max({least, std::min(all_pages * page, device.cuda ? room : room / 2),
-                                   costs.MostOfTrained(&ModelCosts::Stored, largest_forest())});
-  plan.cache_bytes = std::min(RoundUp(wanted, page), room);
-  plan.cache_pages = settings.kv_cache_tokens || !settings.generates ? required_pages : plan.cache_bytes / page;
-  plan.stored_tokens = costs.TokensStoredIn(plan.cache_bytes);
+  const int64_t page_bytes = std::max(required_pages * page, std::min(all_pages * page, device.cuda ? room : room / 2));
+  const int64_t all_activations = for_largest_forest(&ModelCosts::Stored);
+  if (apart) {
+    const int64_t most = std::min(room / 2 / page * page, room - (required_pages * page));
+    const int64_t activations =
+        std::max(least_activations, std::min(all_activations <= most ? all_activations : RoundUp(kept, page), most));
+    plan.activations_at = std::min(RoundUp(page_bytes, page), room - activations);
+    plan.cache_bytes = plan.activations_at + activations;
+  } else {
+    plan.cache_bytes = std::min(RoundUp(std::max({least, page_bytes, all_activations}), page), room);
+  }
+  const int64_t pages = (apart ? plan.activations_at : plan.cache_bytes) / page;
+  plan.cache_pages = settings.kv_cache_tokens || !settings.generates ? required_pages : pages;
+  plan.stored_tokens = costs.TokensStoredIn(plan.cache_bytes - plan.activations_at);
   return plan;
 }
 

@@ -19,14 +19,15 @@ struct DeviceBudget {
 // How one worker spends its memory, for all its roles. Made once, at start-up.
 struct MemoryPlan {
   bool bfloat16 = false;
-  int64_t state_bytes = 0;    // Weights, reference, masters, gradients and Adam state.
-  int64_t cache_bytes = 0;    // The KV cache, which holds training's activations between rollouts.
-  int64_t scratch_bytes = 0;  // Short-lived tensors.
-  int64_t usable_bytes = 0;   // What tensors may take at the most.
+  int64_t state_bytes = 0;     // Weights, reference, masters, gradients and Adam state.
+  int64_t cache_bytes = 0;     // The KV cache, which holds training's activations between rollouts.
+  int64_t activations_at = 0;  // Where in the cache they start: past the pages, if it trains while it generates.
+  int64_t scratch_bytes = 0;   // Short-lived tensors.
+  int64_t usable_bytes = 0;    // What tensors may take at the most.
 
   int64_t cache_pages = 0;         // Pages that generation may use; 0 if the job does not generate.
   int64_t decode_rows = 0;         // Most sequences in a decode step.
-  int64_t micro_batch_tokens = 0;  // Packing stops here, though one longer sample still runs, alone.
+  int64_t micro_batch_tokens = 0;  // Of one rank. Packing stops here, though one longer sample still runs, alone.
   int64_t stored_tokens = 0;       // A micro-batch with more tokens recomputes its activations.
   int64_t head_rows = 0;           // Rows of logits that exist at once.
 

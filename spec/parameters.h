@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "spec/model_shape.h"
+#include "spec/parallel.h"
 
 namespace reins {
 
@@ -17,28 +19,82 @@ struct ParameterRange {
   int64_t Elements() const;
 };
 
-// Where each tensor lies in a flat buffer. Weights, gradients and optimizer state all use these offsets.
+// A tensor under its Hugging Face name, of which a rank may hold a slice. A slice of the vocabulary can reach past the
+// end, and has zeros there.
+struct NamedTensor : ParameterRange {
+  std::vector<int64_t> whole;
+  int64_t first_row = 0;
+  int64_t first_column = 0;
+  int64_t copies = 1;             // How many neighbours in the tensor group hold this same slice.
+  bool partial_gradients = true;  // Those add up to the gradient. Otherwise each has all of it.
+
+  // A vector is one column.
+  int64_t Columns() const { return shape.size() > 1 ? shape[1] : 1; }
+  int64_t WholeColumns() const { return whole.size() > 1 ? whole[1] : 1; }
+};
+
+// Which slices a rank holds, and among how many ranks with the same slices the optimizer's state is split.
+struct Slicing {
+  int64_t tensor = 1;
+  int64_t member = 0;
+  int64_t shards = 1;
+
+  static Slicing Of(const ParallelLayout& layout, int64_t rank) {
+    return {layout.tensor, rank % layout.tensor, layout.TensorGroups()};
+  }
+};
+
+// A length in a rank's slice, and in the whole tensor.
+struct Extent {
+  Extent(int64_t both) : own(both), whole(both) {}  // NOLINT(google-explicit-constructor)
+  Extent(int64_t own, int64_t whole) : own(own), whole(whole) {}
+
+  int64_t own;
+  int64_t whole;
+};
+
+// Where each tensor lies in a flat buffer. Weights, gradients and optimizer state all use these offsets, which are the
+// same on every rank.
 struct ParameterLayout {
   // Each parameter starts at a multiple of this, for the widest loads; the gaps hold zeros.
   static constexpr int64_t kAlignment = 128;
 
   struct Part {
     std::string name;
-    int64_t rows;
+    Extent rows;
   };
 
-  // Appends the parts, one under the other, as one parameter. With no columns it is a vector.
-  ParameterRange Append(const std::vector<Part>& parts, int64_t columns = 0);
+  // Tensors that travel between ranks together. It divides evenly among the shards.
+  struct Bucket {
+    int64_t begin = 0;
+    int64_t end = 0;
+    bool matrices = true;          // Or else vectors, which weight decay may spare.
+    std::optional<int64_t> block;  // Set if only that block's backward pass adds to it.
 
-  std::map<std::string, ParameterRange> by_name;  // Hugging Face's names.
-  int64_t matrix_elements = 0;  // Matrices come first, then the vectors, which weight decay may spare.
+    int64_t Elements() const { return end - begin; }
+  };
+
+  explicit ParameterLayout(const Slicing& slicing = {}) : slicing(slicing) {}
+
+  // Appends the parts, one under the other, as one parameter. With no columns it is a vector.
+  ParameterRange Append(const std::vector<Part>& parts, Extent columns = 0, bool partial_gradients = true);
+  // Of all that was appended since the last.
+  void EndBucket(bool matrices, std::optional<int64_t> block = std::nullopt);
+
+  Slicing slicing;
+  std::map<std::string, NamedTensor> by_name;
+  std::vector<Bucket> buckets;
   int64_t elements = 0;
 };
 
 // Modules that read the same input, joined into one matrix: q, k and v; gate and up.
 struct Projection {
+  enum class Split : uint8_t { kOutputs, kInputs, kNone };  // Over a tensor group.
+
   ParameterRange weight;
   std::vector<ParameterLayout::Part> modules;  // Named without ".weight".
+  Extent inputs = 0;
+  Split split = Split::kOutputs;
 };
 
 struct BlockParameters {
@@ -48,10 +104,11 @@ struct BlockParameters {
 
 inline constexpr const char* kScalarHead = "score.weight";
 
-// The layout of a whole model.
+// The layout of a model.
 struct ParameterTable : ParameterLayout {
-  explicit ParameterTable(const ModelShape& shape);
+  explicit ParameterTable(const ModelShape& shape, const Slicing& slicing = {});
 
+  ModelShape share;  // The shape of this rank's slices.
   ParameterRange embedding;
   Projection head;  // The embedding's range, if they are tied.
   ParameterRange final_norm;

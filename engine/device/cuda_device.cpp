@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "base/error.h"
+#include "base/memory_size.h"
 #include "engine/device/device.h"
 #include "engine/kernels/cuda/fused_kernels.h"
 
@@ -15,9 +16,14 @@ namespace {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice() {
+  explicit CudaDevice(int index) : index_(static_cast<c10::DeviceIndex>(index)) {
+    // The job's driver judges a rank that is lost. libtorch would end this process for it, even over a lost generator.
+    setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0", /*replace=*/1);
+    setenv("TORCH_NCCL_ENABLE_MONITORING", "0", /*replace=*/1);
+    setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*replace=*/1);
     at::globalContext().lazyInitDevice(at::kCUDA);
-    properties_ = at::cuda::getDeviceProperties(kIndex);
+    c10::cuda::set_device(index_);
+    properties_ = at::cuda::getDeviceProperties(index_);
     if (properties_->major < 8) {
       throw InputError(
           absl::StrFormat("%s is too old: Reins needs compute capability 8.0 (A100) or later, or "
@@ -25,19 +31,18 @@ class CudaDevice final : public Device {
                           properties_->name));
     }
     // Graphs cannot be captured on the default stream. One for the process, since cuBLAS keeps a workspace for each.
-    static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, kIndex);
+    static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, index_);
     c10::cuda::setCurrentCUDAStream(stream);
     at::globalContext().setAllowBF16ReductionCuBLAS(/*allow_reduced_precision=*/false);
     graph_pool_ = at::cuda::graph_pool_handle();
   }
 
-  ~CudaDevice() override { c10::cuda::CUDACachingAllocator::setMemoryFraction(1, kIndex); }
+  ~CudaDevice() override { c10::cuda::CUDACachingAllocator::setMemoryFraction(1, index_); }
 
-  at::Device Torch() const override { return {at::kCUDA, kIndex}; }
+  at::Device Torch() const override { return {at::kCUDA, index_}; }
   std::string Name() const override { return properties_->name; }
-  DeviceBudget Budget() const override { return {true, static_cast<int64_t>(properties_->totalGlobalMem)}; }
   int64_t PeakMemoryBytes() const override {
-    return c10::cuda::CUDACachingAllocator::getDeviceStats(kIndex).reserved_bytes[0].peak;
+    return c10::cuda::CUDACachingAllocator::getDeviceStats(index_).reserved_bytes[0].peak;
   }
   const Kernels& KernelsFor(at::ScalarType compute) const override {
     return compute == at::kBFloat16 ? FusedKernels() : PlainKernels();
@@ -49,14 +54,13 @@ class CudaDevice final : public Device {
     size_t total = 0;
     C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
     if (static_cast<int64_t>(free) < plan.TotalBytes()) {
-      constexpr double kGiB = 1U << 30U;
-      throw Error(absl::StrFormat(
-          "the job plans for %.1f GiB of the %s, but other programs leave only %.1f GiB; stop "
-          "them, or set cluster.memory_limit_gib=%d",
-          static_cast<double>(plan.TotalBytes()) / kGiB, Name(), static_cast<double>(free) / kGiB, free >> 30U));
+      throw Error(
+          absl::StrFormat("the job plans for %.1f GiB of the %s, but other programs leave only %.1f GiB; stop "
+                          "them, or set cluster.memory_limit_gib=%d",
+                          Gib(plan.TotalBytes()), Name(), Gib(static_cast<int64_t>(free)), free >> 30U));
     }
     c10::cuda::CUDACachingAllocator::setMemoryFraction(
-        static_cast<double>(plan.usable_bytes) / static_cast<double>(total), kIndex);
+        static_cast<double>(plan.usable_bytes) / static_cast<double>(total), index_);
     // Micro-batches never have the same size twice, which fragments fixed segments. Growing ones are slow to map,
     // so the long-lived tensors do without.
     c10::CachingAllocator::setAllocatorSettings("expandable_segments:False");
@@ -91,6 +95,12 @@ class CudaDevice final : public Device {
     return [graph] { graph->replay(); };
   }
 
+  void AdoptThread() override {
+    c10::cuda::set_device(index_);
+    // Not one for all, which a kernel that waits for a lost rank would hold up.
+    c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool(/*isHighPriority=*/true, index_));
+  }
+
   std::function<void()> Mark() override {
     auto event = std::make_shared<at::cuda::CUDAEvent>();
     event->record();
@@ -98,7 +108,7 @@ class CudaDevice final : public Device {
   }
 
  private:
-  static constexpr c10::DeviceIndex kIndex = 0;
+  const c10::DeviceIndex index_;
 
   const cudaDeviceProp* properties_;
   c10::cuda::MempoolId_t graph_pool_;
@@ -106,15 +116,23 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> OpenCudaDevice(std::string& why_not) {
+std::unique_ptr<Device> OpenGpu(int index) { return std::make_unique<CudaDevice>(index); }
+
+std::vector<int64_t> SurveyGpus(std::string& why_not) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess && count > 0) return std::make_unique<CudaDevice>();
+  std::vector<int64_t> bytes;
+  for (int index = 0; status == cudaSuccess && index < count; ++index) {
+    cudaDeviceProp properties{};
+    C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index));
+    bytes.push_back(static_cast<int64_t>(properties.totalGlobalMem));
+  }
+  if (!bytes.empty()) return bytes;
   int driver = 0;
   const bool old_driver =
       status == cudaErrorInsufficientDriver && cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0;
   why_not = old_driver ? "the NVIDIA driver is older than version 580" : "no GPU was found";
-  return nullptr;
+  return {};
 }
 
 }  // namespace reins

@@ -8,6 +8,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/memory_size.h"
 
@@ -24,7 +25,6 @@ class CpuDevice final : public Device {
         std::to_string(at::get_num_threads()) + (at::get_num_threads() == 1 ? " CPU thread" : " CPU threads");
     return why_no_gpu_.empty() ? name : name + " (" + why_no_gpu_ + ")";
   }
-  DeviceBudget Budget() const override { return {false, PhysicalMemoryBytes()}; }
   int64_t PeakMemoryBytes() const override {
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);
@@ -41,6 +41,8 @@ class CpuDevice final : public Device {
   }
   Tensor HostFloats(int64_t count) const override { return at::empty({count}); }
   std::function<void()> Capture(const std::function<void()>& work) override { return work; }
+  void AdoptThread() override {}
+
   std::function<void()> Mark() override {
     return [] {};
   }
@@ -49,26 +51,40 @@ class CpuDevice final : public Device {
   std::string why_no_gpu_;
 };
 
+// Empty for the CPUs.
+std::vector<int64_t> ChosenGpus(DeviceChoice choice, std::string& why_not) {
+  std::vector<int64_t> gpus = choice == DeviceChoice::kCpu ? std::vector<int64_t>() : SurveyGpus(why_not);
+  if (choice == DeviceChoice::kCuda && gpus.empty()) {
+    throw ConfigError("cluster.device", "is cuda, but " + why_not + "; use auto or cpu");
+  }
+  return gpus;
+}
+
 }  // namespace
 
 #ifndef REINS_WITH_CUDA
-std::unique_ptr<Device> OpenCudaDevice(std::string& why_not) {
+std::vector<int64_t> SurveyGpus(std::string& why_not) {
   why_not = "this build has no CUDA kernels, because nvcc was not found";
-  return nullptr;
+  return {};
 }
+
+std::unique_ptr<Device> OpenGpu(int /*index*/) { return nullptr; }
 #endif
 
-std::unique_ptr<Device> Device::Open(DeviceChoice choice) {
+DeviceBudget Device::Survey(DeviceChoice choice, int index, int64_t neighbours) {
+  std::string why_not;
+  const std::vector<int64_t> gpus = ChosenGpus(choice, why_not);
+  if (gpus.empty()) return {false, PhysicalMemoryBytes() / neighbours};
+  return {true, gpus[index % gpus.size()] / CeilDiv(neighbours, std::ssize(gpus))};
+}
+
+std::unique_ptr<Device> Device::Open(DeviceChoice choice, int index) {
   // Otherwise each of libtorch's messages ends in pages of stack frames.
   c10::SetStackTraceFetcher([] { return std::string(); });
   // libtorch then asks for huge pages, which makes first touching a large tensor far cheaper.
   setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
   std::string why_not;
-  if (choice != DeviceChoice::kCpu) {
-    if (std::unique_ptr<Device> gpu = OpenCudaDevice(why_not)) return gpu;
-  }
-  if (choice == DeviceChoice::kCuda)
-    throw ConfigError("cluster.device", "is cuda, but " + why_not + "; use auto or cpu");
+  if (const size_t gpus = ChosenGpus(choice, why_not).size()) return OpenGpu(index % static_cast<int>(gpus));
   return std::make_unique<CpuDevice>(why_not);
 }
 

@@ -13,13 +13,14 @@ namespace reins {
 // A GPU, or this machine's CPUs. The thread that opens it is the only one to use it, and it outlives its graphs.
 class Device {
  public:
-  // Throws InputError if CUDA is demanded and absent.
-  static std::unique_ptr<Device> Open(DeviceChoice choice);
+  // Throws InputError if CUDA is demanded and absent. GPU numbers wrap around.
+  static std::unique_ptr<Device> Open(DeviceChoice choice, int index = 0);
+  // This worker's part of the device, where `neighbours` workers share the node's. It makes no CUDA context.
+  static DeviceBudget Survey(DeviceChoice choice, int index, int64_t neighbours);
   virtual ~Device() = default;
 
   virtual at::Device Torch() const = 0;
   virtual std::string Name() const = 0;
-  virtual DeviceBudget Budget() const = 0;
   virtual int64_t PeakMemoryBytes() const = 0;
   virtual const Kernels& KernelsFor(at::ScalarType compute) const = 0;
 
@@ -33,11 +34,14 @@ class Device {
   // their temporary memory, so capture the largest first.
   virtual std::function<void()> Capture(const std::function<void()>& work) = 0;
 
+  // Lets another thread queue work, beside that of the first.
+  virtual void AdoptThread() = 0;
   // Returns what waits for all the work queued so far.
   virtual std::function<void()> Mark() = 0;
 };
 
-// Null if there is no usable GPU, or the build has no CUDA; `why_not` then says which.
-std::unique_ptr<Device> OpenCudaDevice(std::string& why_not);
+// The memory of each usable GPU. If there is none, or the build has no CUDA, `why_not` says which.
+std::vector<int64_t> SurveyGpus(std::string& why_not);
+std::unique_ptr<Device> OpenGpu(int index);
 
 }  // namespace reins

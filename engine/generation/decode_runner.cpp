@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "engine/parallel/row_share.h"
 #include "spec/packing.h"
 
 namespace reins {
@@ -102,8 +103,21 @@ void DecodeRunner::Decode(int64_t rows) const {
   const Tensor embeddings = decoder_.Embed(all.index_select(0, column(kSource)));
   const Tensor hidden = decoder_.Forward(embeddings, {column(kPosition), *attention_, &cache_, column(kSlot)});
   const Tensor sampling = column(kSampling, SamplingRow::kFloats).view(at::kFloat).view({rows, -1});
-  decoder_.kernels().Sample(decoder_.Logits(hidden), sampling, column(kUniform, 2).view(at::kDouble), column(kDrawn),
-                            column(kLogProb).view(at::kFloat));
+  const Tensor uniforms = column(kUniform, 2).view(at::kDouble);
+  const Group& tensor = decoder_.mesh().tensor;
+  if (tensor.alone()) {
+    decoder_.kernels().Sample(decoder_.Logits(hidden), sampling, uniforms, column(kDrawn),
+                              column(kLogProb).view(at::kFloat));
+    return;
+  }
+  // Each rank draws for some of the rows, from their whole logits. Rows of padding are given the first one's sampling.
+  const RowShare share(tensor, rows);
+  const Tensor own = share.Take(at::arange(rows, all.options()));
+  const Tensor draws = all.new_empty({2, share.own_rows()});
+  decoder_.kernels().Sample(share.ToOwnRows(decoder_.Logits(hidden), decoder_.whole_vocab()),
+                            sampling.index_select(0, own), uniforms.index_select(0, own), draws[0],
+                            draws[1].view(at::kFloat));
+  columns_.slice(0, kDrawn, kGiven).narrow(1, 0, rows).copy_(share.Gather(draws.t()).t());
 }
 
 }  // namespace reins

@@ -68,6 +68,8 @@ DecodeStep Scheduler::Plan() {
 // Returns false if that took a preemption.
 bool Scheduler::GrowRunningSequences() {
   const int64_t before = preemptions_;
+  while (forget_ && running_ > 0) PreemptYoungest();
+  forget_ = false;
   for (const std::shared_ptr<Group>& group : groups_) {
     if (group->running == 0) continue;
     for (Sequence& sequence : group->sequences) {

@@ -47,6 +47,9 @@ class Scheduler {
 
   void Submit(GroupRequest request, int32_t weight_version);
 
+  // The next step takes every page back, so that all is recomputed.
+  void ForgetCache() { forget_ = true; }
+
   // A step with no rows is not to be run or recorded.
   DecodeStep Plan();
   // Takes the draws of the oldest step not yet recorded, by row, and returns the groups that they finish.
@@ -79,6 +82,7 @@ class Scheduler {
   int64_t running_ = 0;
   int64_t waiting_ = 0;
   int64_t preemptions_ = 0;
+  bool forget_ = false;
 };
 
 }  // namespace reins

@@ -21,6 +21,30 @@ Tensor Divergence(const DistillationLossSettings& settings, const Tensor& teache
 
 Tensor EmptyGradient(const LogitChunk& chunk) { return at::empty_like(chunk.logits, chunk.compute); }
 
+// A softmax of two levels: over the ranks' slices, by their log-sum-exps, and then within the target's slice. The usual
+// kernels do the second level on every rank, with a stand-in where the target is another rank's.
+Reading ReadLogProbsOfSlice(const LogitChunk& chunk, float inverse_temperature, const Group& tensor,
+                            int64_t first_token) {
+  const Tensor shifted = chunk.targets - first_token;
+  const Tensor held = (shifted >= 0) & (shifted < chunk.logits.size(1));
+  const TargetedLogits input{chunk.logits, shifted * held, {}, inverse_temperature};
+  const Tensor target = input.targets.to(at::kLong).unsqueeze(1);
+  const Tensor within = chunk.kernels.LogProbs(input);
+  const Tensor log_sum = chunk.logits.gather(1, target).squeeze(1) * inverse_temperature - within[0];
+
+  const Tensor all = tensor.Gather(at::stack({log_sum, within[0]}).unsqueeze(0));
+  const Tensor of_slices = all.select(1, 0).log_softmax(0);
+  const Tensor owner = chunk.targets.to(at::kLong).floor_divide(chunk.logits.size(1)).unsqueeze(0);
+  const Tensor log_prob = (of_slices + all.select(1, 1)).gather(0, owner);
+  return {log_prob.expand({2, -1}), [=, own = of_slices[tensor.rank()]](const Tensor& d_outputs) {
+            const Tensor d = d_outputs.sum(0);
+            Tensor d_logits = EmptyGradient(chunk);
+            chunk.kernels.LogProbsBackward(input, within, at::stack({d * own.exp(), at::zeros_like(d)}), d_logits);
+            const Tensor at_target = d * inverse_temperature * (held.to(at::kFloat) - (own + within[0]).exp());
+            return d_logits.scatter_(1, target, at_target.unsqueeze(1).to(chunk.compute));
+          }};
+}
+
 }  // namespace
 
 Readout LogProbReadout(const Sampling& sampling, at::Device device) {
@@ -38,7 +62,18 @@ Readout LogProbReadout(const Sampling& sampling, at::Device device) {
                      return d_logits;
                    }};
   };
-  return {2, read};
+  if (sampling.Truncates()) return {2, read};  // Where to cut depends on the whole row.
+  return {2, read, [row](const LogitChunk& chunk, const Group& tensor, int64_t first_token) {
+            return ReadLogProbsOfSlice(chunk, row.inverse_temperature, tensor, first_token);
+          }};
+}
+
+Readout TopLogitsReadout(int64_t k) {
+  const auto read = [k](const LogitChunk& chunk) {
+    const auto [logits, ids] = chunk.logits.topk(k, 1, /*largest=*/true, /*sorted=*/false);
+    return Reading{at::cat({logits, ids.to(at::kFloat)}, 1).t()};  // Any id is exact in float32.
+  };
+  return {.rows = 2 * k, .read = read, .large = true};
 }
 
 Readout ValueReadout() {
@@ -53,12 +88,11 @@ Readout ValueReadout() {
 Readout DivergenceReadout(const DistillationLossSettings& settings, double temperature, double teacher_temperature) {
   const auto inverse_temperature = static_cast<float>(1 / temperature);
   const auto read = [=](const LogitChunk& chunk) {
-    const auto top = chunk.teacher_logits.topk(std::min(settings.top_k, chunk.logits.size(1)), 1, /*largest=*/true,
-                                               /*sorted=*/false);
-    const Tensor ids = std::get<1>(top);
+    const auto top = chunk.teacher.chunk(2, 1);
+    const Tensor ids = top[1].to(at::kLong).contiguous();
     const Tensor student = chunk.kernels.SubsetLogProbs(chunk.logits, inverse_temperature, ids).requires_grad_();
     // In float64, because the terms for tokens outside the top k nearly cancel.
-    const Tensor teacher = (std::get<0>(top).to(at::kDouble) / teacher_temperature).log_softmax(1);
+    const Tensor teacher = (top[0].to(at::kDouble) / teacher_temperature).log_softmax(1);
     const Tensor divergence = Divergence(settings, teacher, student.to(at::kDouble)).to(at::kFloat);
     const Tensor above_first =
         chunk.logits.gather(1, chunk.targets.to(at::kLong).unsqueeze(1)) - chunk.logits.gather(1, ids.slice(1, 0, 1));

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "engine/kernels/kernels.h"
+#include "engine/parallel/group.h"
 #include "spec/settings.h"
 
 namespace reins {
@@ -11,9 +12,9 @@ namespace reins {
 struct LogitChunk {
   const Kernels& kernels;
   at::ScalarType compute;
-  Tensor logits;          // float32 [tokens, outputs].
-  Tensor targets;         // int32 [tokens].
-  Tensor teacher_logits;  // Undefined without a teacher.
+  Tensor logits;   // float32 [tokens, outputs].
+  Tensor targets;  // int32 [tokens].
+  Tensor teacher;  // TopLogitsReadout's outputs, transposed. Undefined without a teacher.
 };
 
 // The few numbers a token that a loss needs of its logits.
@@ -30,10 +31,15 @@ struct Reading {
 struct Readout {
   int64_t rows;
   std::function<Reading(const LogitChunk&)> read;
+  // If set, the same from logits of which each rank has a slice, starting at `first_token`, with no need to join them.
+  std::function<Reading(const LogitChunk&, const Group& tensor, int64_t first_token)> read_slice;
+  bool large = false;  // A batch's outputs are kept in host memory.
 };
 
 Readout LogProbReadout(const Sampling& sampling, at::Device device);
 Readout ValueReadout();
+// The k highest logits, and then their ids. It has no backward.
+Readout TopLogitsReadout(int64_t k);
 Readout DivergenceReadout(const DistillationLossSettings& settings, double temperature, double teacher_temperature);
 
 }  // namespace reins

@@ -5,13 +5,13 @@
 namespace reins {
 
 Block::Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights& weights,
-             const BlockParameters& parameters, Tensor rotation_table)
+             const BlockParameters& parameters, const Group& tensor, Tensor rotation_table)
     : shape_(shape),
       kernels_(kernels),
-      qkv_(parameters.qkv, weights),
-      output_(parameters.output, weights),
-      gate_up_(parameters.gate_up, weights),
-      down_(parameters.down, weights),
+      qkv_(parameters.qkv, weights, tensor),
+      output_(parameters.output, weights, tensor),
+      gate_up_(parameters.gate_up, weights, tensor),
+      down_(parameters.down, weights, tensor),
       attention_norm_(weights.base[parameters.attention_norm]),
       mlp_norm_(weights.base[parameters.mlp_norm]),
       qkv_bias_(weights.base[parameters.qkv_bias]),

@@ -34,9 +34,9 @@ struct RowContext {
 // One transformer layer.
 class Block {
  public:
-  // `shape` and `kernels` outlive it.
+  // `shape`, which is that of this rank's slices, and `kernels` outlive it.
   Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights& weights, const BlockParameters& parameters,
-        Tensor rotation_table);
+        const Group& tensor, Tensor rotation_table);
 
   // All but the last projection, whose result no gradient needs. The block's summed input is written to `input`,
   // float32 [rows, width], from which this call can be repeated; the other activations come from `arena`.

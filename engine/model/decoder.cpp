@@ -6,22 +6,43 @@
 namespace reins {
 
 Decoder::Decoder(const ModelShape& shape, const ParameterTable& table, const ModelWeights& weights,
-                 const Kernels& kernels, int64_t max_positions)
-    : shape_(shape),
+                 const Kernels& kernels, Mesh mesh, int64_t max_positions)
+    : shape_(table.share),
+      whole_vocab_(shape.vocab),
+      mesh_(std::move(mesh)),
       kernels_(kernels),
       embedding_(weights.base[table.embedding]),
       final_norm_(weights.base[table.final_norm]),
-      head_(table.head, weights) {
+      head_(table.head, weights, mesh_.tensor) {
   const Tensor rotation_table = RotationTable(shape, max_positions).to(device());
   blocks_.reserve(table.blocks.size());
   for (const BlockParameters& block : table.blocks)
-    blocks_.emplace_back(shape_, kernels, weights, block, rotation_table);
+    blocks_.emplace_back(shape_, kernels, weights, block, mesh_.tensor, rotation_table);
 }
 
-Tensor Decoder::Embed(const Tensor& tokens) const { return embedding_.value.index_select(0, tokens); }
+std::pair<Tensor, Tensor> Decoder::OwnTokens(const Tensor& tokens) const {
+  const Tensor shifted = tokens - FirstToken();
+  const Tensor inside = shifted.clamp(0, shape_.vocab - 1);
+  return {inside, (inside == shifted).unsqueeze(1)};
+}
+
+Tensor Decoder::Embed(const Tensor& tokens) const {
+  if (mesh_.tensor.alone()) return embedding_.value.index_select(0, tokens);
+  const auto [own, held] = OwnTokens(tokens);
+  Tensor embeddings = embedding_.value.index_select(0, own).mul_(held);
+  mesh_.tensor.Sum(embeddings);
+  return embeddings;
+}
 
 void Decoder::EmbedBackward(const Tensor& tokens, const Tensor& d_embeddings) const {
-  if (embedding_.Trained()) kernels_.AddRows(embedding_.gradient, tokens, d_embeddings);
+  if (!embedding_.Trained()) return;
+  if (mesh_.tensor.alone()) {
+    kernels_.AddRows(embedding_.gradient, tokens, d_embeddings);
+    return;
+  }
+  // Rows of zeros are spread over the slice, since the ordered sum takes the rows of one token in turn.
+  const Tensor own = (tokens - FirstToken()).remainder(shape_.vocab);
+  kernels_.AddRows(embedding_.gradient, own, d_embeddings * OwnTokens(tokens).second);
 }
 
 Tensor Decoder::Forward(const Tensor& embeddings, const Pass& pass, Tape* tape) const {
@@ -46,19 +67,23 @@ Tensor Decoder::Forward(const Tensor& embeddings, const Pass& pass, Tape* tape) 
   return hidden;
 }
 
-Tensor Decoder::Backward(const Tensor& d_hidden, const Pass& pass, const ForestAttention& attention, Tape& tape) const {
+Tensor Decoder::Backward(const Tensor& d_hidden, const Pass& pass, const ForestAttention& attention, Tape& tape,
+                         BlockWatcher& watcher) const {
   StreamGradient gradient{at::zeros_like(tape.final_input), d_hidden};
   kernels_.AddNormBackward(tape.final_input, final_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
   tape.final_input.reset();
-  for (auto block = blocks_.rbegin(); block != blocks_.rend(); ++block) {
+  for (int64_t layer = shape_.layers - 1; layer >= 0; --layer) {
+    const Block& block = blocks_[layer];
     BlockActivations activations = std::move(tape.blocks.back());
     tape.blocks.pop_back();
     if (tape.recompute) {
       Arena temporary;
-      activations = block->Activate({.residual = activations.input}, {pass.positions, attention, {}, pass.dropout},
-                                    activations.input, temporary);
+      activations = block.Activate({.residual = activations.input}, {pass.positions, attention, {}, pass.dropout},
+                                   activations.input, temporary);
     }
-    block->Backward(activations, pass.positions, attention, pass.dropout, gradient);
+    watcher.BeforeBlock(layer);
+    block.Backward(activations, pass.positions, attention, pass.dropout, gradient);
+    watcher.AfterBlock(layer);
   }
   return gradient.exact;
 }
@@ -66,6 +91,7 @@ Tensor Decoder::Backward(const Tensor& d_hidden, const Pass& pass, const ForestA
 Tensor Decoder::Logits(const Tensor& hidden, DropoutKey dropout) const {
   Tensor logits = at::empty({hidden.size(0), head_.Outputs()}, hidden.options().dtype(at::kFloat));
   head_.Forward(hidden, logits, dropout);
+  if (!shape_.scalar_head) logits.slice(1, whole_vocab_ - FirstToken()).fill_(-INFINITY);
   Pulse();
   return logits;
 }

@@ -4,6 +4,7 @@
 
 #include "engine/model/block.h"
 #include "engine/model/kv_cache.h"
+#include "engine/parallel/mesh.h"
 
 namespace reins {
 
@@ -25,16 +26,28 @@ struct Tape {
   Tensor final_input;
 };
 
+// Told by a backward pass when each block is about to add to its gradients, and when it has.
+class BlockWatcher {
+ public:
+  virtual ~BlockWatcher() = default;
+
+  virtual void BeforeBlock(int64_t block) = 0;
+  virtual void AfterBlock(int64_t block) = 0;
+};
+
 // The one transformer, which both generates and trains. It reads its weights in place, so it sees every update.
 class Decoder {
  public:
   // `kernels` outlives it. Positions are below `max_positions`.
   Decoder(const ModelShape& shape, const ParameterTable& table, const ModelWeights& weights, const Kernels& kernels,
-          int64_t max_positions);
+          Mesh mesh, int64_t max_positions);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  const ModelShape& shape() const { return shape_; }
+  const ModelShape& shape() const { return shape_; }  // Of this rank's slices.
+  int64_t whole_vocab() const { return whole_vocab_; }
+  int64_t FirstToken() const { return mesh_.tensor.rank() * shape_.vocab; }  // Of this rank's slice.
+  const Mesh& mesh() const { return mesh_; }
   const Kernels& kernels() const { return kernels_; }
   at::Device device() const { return embedding_.value.device(); }
 
@@ -45,15 +58,22 @@ class Decoder {
   // Embeddings to normed hidden states, both [rows, width].
   Tensor Forward(const Tensor& embeddings, const Pass& pass, Tape* tape = nullptr) const;
   // Adds to the weights' gradients, block by block, and returns the embeddings' in float32. Uses up tape and d_hidden.
-  Tensor Backward(const Tensor& d_hidden, const Pass& pass, const ForestAttention& attention, Tape& tape) const;
+  Tensor Backward(const Tensor& d_hidden, const Pass& pass, const ForestAttention& attention, Tape& tape,
+                  BlockWatcher& watcher) const;
 
-  // Hidden states to float32 [rows, vocab], or [rows, 1] with a scalar head.
+  // Hidden states to float32 [rows, this rank's vocabulary], which is -inf past the whole one's end; or to [rows, 1]
+  // with a scalar head.
   Tensor Logits(const Tensor& hidden, DropoutKey dropout = {}) const;
   // Returns the gradient of the hidden states. d_logits has the compute type.
   Tensor LogitsBackward(const Tensor& hidden, const Tensor& d_logits, DropoutKey dropout) const;
 
  private:
+  // As indices into this rank's slice, and whether each is in it.
+  std::pair<Tensor, Tensor> OwnTokens(const Tensor& tokens) const;
+
   ModelShape shape_;
+  int64_t whole_vocab_;
+  Mesh mesh_;
   const Kernels& kernels_;
   Parameter embedding_;
   Parameter final_norm_;

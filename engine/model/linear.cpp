@@ -6,7 +6,8 @@
 
 namespace reins {
 
-Linear::Linear(const Projection& projection, const ModelWeights& weights) : weight_(weights.base[projection.weight]) {
+Linear::Linear(const Projection& projection, const ModelWeights& weights, Group tensor)
+    : weight_(weights.base[projection.weight]), split_(projection.split), tensor_(std::move(tensor)) {
   if (!weights.adapters) return;
   const Adapters& adapters = *weights.adapters;
   // A scalar head is no module to adapt: it is trained whole.
@@ -15,7 +16,7 @@ Linear::Linear(const Projection& projection, const ModelWeights& weights) : weig
   for (const auto& [module, outputs] : projection.modules) {
     const Parameter a = adapters.Find(module + kLoraA);
     if (a) adapters_.push_back({first_output, a, adapters.Find(module + kLoraB)});
-    first_output += outputs;
+    first_output += outputs.own;
   }
   scale_ = adapters.settings.alpha / static_cast<double>(adapters.settings.rank);
   dropout_ = adapters.settings.dropout;
@@ -24,20 +25,21 @@ Linear::Linear(const Projection& projection, const ModelWeights& weights) : weig
 
 void Linear::Forward(const Tensor& x, const Tensor& y, DropoutKey dropout) const {
   SetToProduct(y, x, weight_.value.t());
-  AddAdapters(x, y, dropout);
+  Finish(x, y, dropout);
 }
 
 Tensor Linear::Forward(const Tensor& x, DropoutKey dropout) const {
   Tensor y = Product(x, weight_.value.t());
-  AddAdapters(x, y, dropout);
+  Finish(x, y, dropout);
   return y;
 }
 
-void Linear::AddAdapters(const Tensor& x, const Tensor& y, DropoutKey dropout) const {
+void Linear::Finish(const Tensor& x, const Tensor& y, DropoutKey dropout) const {
   for (const Adapter& adapter : adapters_) {
     const Tensor low = Product(Dropped(x, Side::kInput, adapter, dropout), adapter.a.value.t());
     AddDropped(adapter.Share(y), low, adapter.b.value.t(), Side::kOutput, adapter, dropout);
   }
+  if (split_ == Projection::Split::kInputs) tensor_.Sum(y);
 }
 
 Tensor Linear::InputGradient(const Tensor& d_y, DropoutKey dropout) const {
@@ -46,6 +48,7 @@ Tensor Linear::InputGradient(const Tensor& d_y, DropoutKey dropout) const {
     const Tensor d_low = Product(Dropped(adapter.Share(d_y), Side::kOutput, adapter, dropout), adapter.b.value);
     AddDropped(d_x, d_low, adapter.a.value, Side::kInput, adapter, dropout);
   }
+  if (split_ == Projection::Split::kOutputs) tensor_.Sum(d_x);
   return d_x;
 }
 

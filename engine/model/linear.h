@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/model/weights.h"
+#include "engine/parallel/group.h"
 
 namespace reins {
 
@@ -11,10 +12,10 @@ namespace reins {
 using DropoutKey = std::optional<uint64_t>;
 
 // y = x W^T, with W [outputs, inputs], plus any low-rank adapters. What is trained adds to its own float32 gradient,
-// inside the product.
+// inside the product. Over a tensor group, either the outputs or the inputs are split, and the other side is summed.
 class Linear {
  public:
-  Linear(const Projection& projection, const ModelWeights& weights);
+  Linear(const Projection& projection, const ModelWeights& weights, Group tensor);
 
   int64_t Outputs() const { return weight_.value.size(0); }
 
@@ -38,13 +39,15 @@ class Linear {
     Tensor Share(const Tensor& y) const { return y.narrow(1, first_output, b.value.size(0)); }
   };
 
-  void AddAdapters(const Tensor& x, const Tensor& y, DropoutKey dropout) const;
+  void Finish(const Tensor& x, const Tensor& y, DropoutKey dropout) const;
   bool Drops(Side side, DropoutKey dropout) const { return dropout && dropout_ > 0 && side == dropout_side_; }
   Tensor Dropped(const Tensor& x, Side side, const Adapter& adapter, DropoutKey dropout) const;
   void AddDropped(const Tensor& out, const Tensor& a, const Tensor& b, Side side, const Adapter& adapter,
                   DropoutKey dropout) const;
 
   Parameter weight_;
+  Projection::Split split_;
+  Group tensor_;
   std::vector<Adapter> adapters_;
   double scale_ = 0;
   double dropout_ = 0;

@@ -1,23 +1,30 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
-#include "engine/tensor.h"
-#include "spec/parameters.h"
+#include "engine/model/weights.h"
+#include "engine/parallel/group.h"
 
 namespace reins {
 
-// Fills a flat buffer from a folder of safetensors. A tensor that is missing, of another shape or unaccounted for
-// throws InputError.
-void LoadTensors(const std::filesystem::path& folder, const ParameterLayout& layout, const Tensor& flat);
+// Fills this rank's parts of a flat buffer from a folder of safetensors, of which it reads only the rows that it needs.
+// A tensor that is missing, of another shape or unaccounted for throws InputError.
+void LoadTensors(const std::filesystem::path& folder, const ParameterLayout& layout, const FlatParts& parts);
 
-// The same for a Hugging Face model, as a new flat buffer. A scalar head that it lacks is drawn from `key`, and so is
-// everything if there is no folder.
+// The same for a Hugging Face model. A scalar head that it lacks is drawn from `key`, and so is everything if there is
+// no folder.
+void LoadModel(const std::optional<std::filesystem::path>& folder, const ParameterTable& table, const FlatParts& parts,
+               uint64_t key);
+// As a new flat buffer.
 Tensor LoadModel(const std::optional<std::filesystem::path>& folder, const ParameterTable& table,
                  const at::TensorOptions& options, uint64_t key);
 
-// Writes a flat float32 buffer as safetensors, into a folder that it makes if need be.
-void SaveTensors(const std::filesystem::path& folder, const ParameterLayout& layout, const Tensor& flat);
+// Puts whole float32 tensors together from the parts that the ranks have, each in the host memory of the rank that is
+// to write it, which `host_floats` gives. Returns what writes this rank's, into a folder that it makes if need be.
+std::function<void(const std::filesystem::path& folder)> GatherForSaving(
+    const ParameterLayout& layout, const FlatParts& parts, const Group& ranks,
+    const std::function<Tensor(int64_t count)>& host_floats);
 
 }  // namespace reins

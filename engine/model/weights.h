@@ -11,12 +11,26 @@ namespace reins {
 // A range of a flat buffer, in its shape. Undefined if the buffer is, or the range is empty.
 Tensor View(const Tensor& flat, const ParameterRange& range);
 
+// A stretch of a flat buffer, for when a rank has only some of it, or has it in several places.
+struct FlatPart {
+  int64_t begin = 0;
+  Tensor values;
+};
+using FlatParts = std::vector<FlatPart>;
+
+// What the parts have of the elements from `begin` up to `end`.
+FlatParts Within(const FlatParts& parts, int64_t begin, int64_t end);
+
+// Sets what the parts have of a slice, from the whole tensor's bytes, which need not be aligned or on their device.
+void FillFromWhole(const NamedTensor& slice, const Tensor& bytes, at::ScalarType type, const FlatParts& parts);
+void FillFromWhole(const NamedTensor& slice, const Tensor& whole, const FlatParts& parts);
+
 // Parameters as flat buffers, laid out by a ParameterLayout.
 struct Weights {
-  Tensor values;     // In the compute type.
-  Tensor gradients;  // float32; undefined if they are frozen.
+  Tensor values;        // In the compute type.
+  FlatParts gradients;  // float32, with no parameter cut in two. Empty if they are frozen.
 
-  Parameter operator[](const ParameterRange& range) const { return {View(values, range), View(gradients, range)}; }
+  Parameter operator[](const ParameterRange& range) const;
 };
 
 struct Adapters {
@@ -37,10 +51,10 @@ struct ModelWeights {
 // A generator for `device` whose stream depends on the key alone.
 at::Generator KeyedGenerator(at::Device device, uint64_t key);
 
-// These fill a flat buffer, or a head, with a fresh start.
-void RandomizeModel(const ParameterTable& table, const Tensor& flat, uint64_t key);
-void RandomizeScalarHead(const Tensor& head, uint64_t key);
+// These give a fresh start, which is the same under any layout.
+void RandomizeModel(const ParameterTable& table, const FlatParts& parts, uint64_t key);
+void RandomizeScalarHead(const NamedTensor& head, const FlatParts& parts, uint64_t key);
 // A scalar head among them is left at 0.
-void InitializeAdapters(const ParameterLayout& layout, LoraInit init, const Tensor& flat, uint64_t key);
+void InitializeAdapters(const ParameterLayout& layout, LoraInit init, const FlatParts& parts, uint64_t key);
 
 }  // namespace reins

@@ -2,27 +2,34 @@
 
 #include "base/random.h"
 #include "engine/kernels/fixed_order.h"
+#include "engine/parallel/context_attention.h"
+#include "engine/parallel/row_share.h"
+#include "engine/training/head.h"
 #include "spec/packing.h"
 
 namespace reins {
 namespace {
 
-// One model's view of a forest.
+// This rank's rows of a forest.
 struct ForestPass {
   ForestPass(const Decoder& decoder, const Forest& forest, DropoutKey dropout)
-      : tokens(Upload(forest.tokens, decoder.device())),
-        attention(decoder.kernels().AttendOver(forest, decoder.shape(), decoder.device())),
-        pass{.positions = Upload(forest.positions, decoder.device()), .attention = *attention, .dropout = dropout} {}
+      : share(decoder.mesh().context, forest.Rows()),
+        tokens(share.Take(Upload(forest.tokens, decoder.device()))),
+        attention(AttendAcross(decoder.mesh().context, decoder.kernels(), forest, decoder.shape(), decoder.device())),
+        pass{.positions = share.Take(Upload(forest.positions, decoder.device())),
+             .attention = *attention,
+             .dropout = dropout} {}
 
+  // Of all rows, since the scored ones may all be another rank's.
+  Tensor HiddenStates(const Decoder& decoder, Tape* tape = nullptr) const {
+    return share.Gather(decoder.Forward(decoder.Embed(tokens), pass, tape));
+  }
+
+  RowShare share;
   Tensor tokens;
   std::unique_ptr<ForestAttention> attention;
   Pass pass;
 };
-
-Tensor HiddenStates(const Decoder& decoder, const Forest& forest) {
-  const ForestPass rows(decoder, forest, {});
-  return decoder.Forward(decoder.Embed(rows.tokens), rows.pass);
-}
 
 // Autograd sees only the loss, which is a few operations on vectors. `slice` makes the loss's input from outputs.
 template <typename Slice>
@@ -46,12 +53,11 @@ struct BatchPass::MicroBatch {
 
   std::vector<Chunk> chunks;
   Tensor hidden;
-  Tensor teacher_hidden;
   DropoutKey dropout;
 };
 
-BatchPass::BatchPass(const Scorer& scorer, const MemoryPlan& plan, const Batch& batch)
-    : scorer_(scorer), plan_(plan), batch_(batch), offsets_(batch.TokenOffsets()) {
+BatchPass::BatchPass(const Scorer& scorer, const MemoryPlan& plan, const Batch& batch, Tensor teacher)
+    : scorer_(scorer), plan_(plan), batch_(batch), offsets_(batch.TokenOffsets()), teacher_(std::move(teacher)) {
   const auto mask = batch.per_token.find(column::kTokenMask);
   Tokens targets;
   int64_t index = 0;
@@ -65,30 +71,67 @@ BatchPass::BatchPass(const Scorer& scorer, const MemoryPlan& plan, const Batch& 
     }
   }
   targets_ = Upload(targets, scorer.decoder.device());
-  outputs_ = at::empty({scorer.readout.rows, std::ssize(scored_)}, targets_.options().dtype(at::kFloat));
+  outputs_ = at::empty({scorer.readout.rows, std::ssize(scored_)},
+                       at::device(scorer.readout.large ? at::kCPU : targets_.device()));
+}
+
+Tensor BatchPass::Outputs() {
+  Run(Pack(plan_.micro_batch_tokens * scorer_.decoder.mesh().context.size()), nullptr);
+  return outputs_;
 }
 
 std::vector<float> BatchPass::Score() {
-  Run(nullptr);
+  Outputs();
   return DownloadScores();
 }
 
 Accumulated BatchPass::Evaluate(const Loss& loss, const Denominators& denominators) {
-  Run(nullptr);
-  return Summarize(loss, {batch_, scored_, denominators, outputs_});
+  if (batch_.samples.empty()) return {};
+  return Summarize(loss, {batch_, scored_, denominators, Outputs()});
 }
 
-Accumulated BatchPass::Train(const Loss& loss, const Denominators& denominators, const KvCache& memory,
-                             uint64_t dropout_key) {
+Accumulated BatchPass::Train(const Loss& loss, const Denominators& denominators, Gradients& gradients,
+                             const KvCache& memory, uint64_t dropout_key) {
+  int64_t passes = 0;
+  const std::vector<Forest> forests = PackForLockstep(gradients, passes);
+  for (int64_t idle = passes - std::ssize(forests); idle > 0; --idle) gradients.PassIdly();
+  if (batch_.samples.empty()) return {};
   const ScoredTokens tokens(batch_, scored_, denominators, outputs_);
-  const Objective objective{loss, tokens, memory, dropout_key};
-  Run(&objective);
+  const Objective objective{loss, tokens, gradients, memory, dropout_key};
+  Run(forests, &objective);
   return Summarize(loss, tokens);
 }
 
-void BatchPass::Run(const Objective* objective) {
+// Without those that have nothing to score.
+std::vector<Forest> BatchPass::Pack(int64_t max_rows) const {
+  std::vector<Forest> forests = PackForests(batch_, max_rows, scorer_.samples_together);
+  std::erase_if(forests, [&](const Forest& forest) {
+    return std::ranges::lower_bound(scored_, offsets_[forest.first_sample]) ==
+           std::ranges::lower_bound(scored_, offsets_[forest.end_sample]);
+  });
+  return forests;
+}
+
+// Replicas wait for each other in every pass, so each spreads its rows evenly over as many as the busiest needs.
+std::vector<Forest> BatchPass::PackForLockstep(const Gradients& gradients, int64_t& passes) const {
+  const Mesh& mesh = scorer_.decoder.mesh();
+  const int64_t most_rows = plan_.micro_batch_tokens * mesh.context.size();
+  std::vector<Forest> forests = Pack(most_rows);
+  passes = gradients.AgreeOnPasses(std::ssize(forests));
+  if (mesh.layout.data == 1 || forests.empty()) return forests;
+  int64_t rows = 0;
+  for (const Forest& forest : forests) rows += forest.Rows();
+  for (int64_t limit = CeilDiv(rows, passes); limit < most_rows; limit += CeilDiv(limit, 8)) {
+    if (std::vector<Forest> even = Pack(limit); std::ssize(even) <= passes) return even;
+  }
+  return forests;
+}
+
+void BatchPass::Run(const std::vector<Forest>& forests, const Objective* objective) {
+  const Decoder& decoder = scorer_.decoder;
+  const int64_t chunk_rows = plan_.head_rows * decoder.mesh().context.size();
   int64_t next = 0;
-  for (const Forest& forest : PackForests(batch_, plan_.micro_batch_tokens, scorer_.samples_together)) {
+  for (const Forest& forest : forests) {
     int64_t begin = next;
     std::vector<int64_t> rows;
     for (const Tree& tree : forest.trees) {
@@ -98,18 +141,16 @@ void BatchPass::Run(const Objective* objective) {
         }
       }
     }
-    if (rows.empty()) continue;
 
     MicroBatch micro;
-    for (const Tensor& chunk : Upload(rows, outputs_.device()).chunk(CeilDiv(std::ssize(rows), plan_.head_rows))) {
+    for (const Tensor& chunk : Upload(rows, decoder.device()).chunk(CeilDiv(std::ssize(rows), chunk_rows))) {
       micro.chunks.push_back({begin, begin + chunk.numel(), chunk});
       begin += chunk.numel();
     }
-    if (scorer_.teacher != nullptr) micro.teacher_hidden = HiddenStates(*scorer_.teacher, forest);
     if (objective != nullptr) {
       Learn(forest, micro, *objective);
     } else {
-      micro.hidden = HiddenStates(scorer_.decoder, forest);
+      micro.hidden = ForestPass(decoder, forest, {}).HiddenStates(decoder);
       for (size_t chunk = 0; chunk < micro.chunks.size(); ++chunk) Read(micro, chunk);
     }
   }
@@ -119,8 +160,8 @@ void BatchPass::Learn(const Forest& forest, MicroBatch& micro, const Objective& 
   const Decoder& decoder = scorer_.decoder;
   micro.dropout = SubKey(objective.dropout_key, forest.first_sample);
   const ForestPass rows(decoder, forest, micro.dropout);
-  Tape tape{objective.memory.Lend(), /*recompute=*/forest.Rows() > plan_.stored_tokens};
-  micro.hidden = decoder.Forward(decoder.Embed(rows.tokens), rows.pass, &tape);
+  Tape tape{objective.memory.Lend(), /*recompute=*/rows.share.own_rows() > plan_.stored_tokens};
+  micro.hidden = rows.HiddenStates(decoder, &tape);
 
   // A loss on whole samples knows no gradient until it has every output, and only the last chunk's logits are kept.
   const int64_t first = micro.chunks.front().begin;
@@ -147,21 +188,17 @@ void BatchPass::Learn(const Forest& forest, MicroBatch& micro, const Objective& 
                                  : GradientOf(objective.loss, reading.outputs, [&](const Tensor& leaf) {
                                      return objective.tokens.SliceTokens(chunk.begin, chunk.end, leaf);
                                    });
-    d_hidden.index_copy_(0, chunk.rows,
-                         decoder.LogitsBackward(micro.hidden.index_select(0, chunk.rows), reading.backward(d_outputs),
-                                                micro.HeadDropout(index)));
+    d_hidden.index_copy_(0, chunk.rows, reading.backward(d_outputs));
   }
-  decoder.EmbedBackward(rows.tokens, decoder.Backward(d_hidden, rows.pass, *rows.attention, tape));
+  decoder.EmbedBackward(
+      rows.tokens, decoder.Backward(rows.share.Take(d_hidden), rows.pass, *rows.attention, tape, objective.gradients));
 }
 
 Reading BatchPass::Read(const MicroBatch& micro, size_t chunk) {
   const auto& [begin, end, rows] = micro.chunks[chunk];
-  LogitChunk logits{scorer_.decoder.kernels(), micro.hidden.scalar_type(),
-                    scorer_.decoder.Logits(micro.hidden.index_select(0, rows), micro.HeadDropout(chunk)),
-                    targets_.slice(0, begin, end)};
-  if (scorer_.teacher != nullptr)
-    logits.teacher_logits = scorer_.teacher->Logits(micro.teacher_hidden.index_select(0, rows));
-  Reading reading = scorer_.readout.read(logits);
+  const Tensor teacher = teacher_.defined() ? teacher_.slice(1, begin, end).to(rows.device()).t() : Tensor();
+  Reading reading = ReadHead(scorer_.decoder, scorer_.readout, micro.hidden.index_select(0, rows),
+                             targets_.slice(0, begin, end), teacher, micro.HeadDropout(chunk));
   outputs_.slice(1, begin, end).copy_(reading.outputs);
   return reading;
 }

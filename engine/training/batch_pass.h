@@ -4,6 +4,7 @@
 
 #include "engine/losses/loss.h"
 #include "engine/model/decoder.h"
+#include "engine/training/gradients.h"
 #include "spec/memory_plan.h"
 
 namespace reins {
@@ -12,33 +13,40 @@ namespace reins {
 struct Scorer {
   const Decoder& decoder;
   Readout readout;
-  const Decoder* teacher = nullptr;  // Runs on the same tokens, for the readout.
   size_t samples_together = 1;
 };
 
 // Takes a batch through a model as packed forests, and scores the tokens whose mask is set. Logits exist only for
-// those tokens, a chunk at a time. The host waits for the device once, at the end. Make one call on it.
+// those tokens, a chunk at a time. The host waits for the device once, at the end. All ranks of a
+// replica make the same one call on it.
 class BatchPass {
  public:
-  // The arguments outlive it.
-  BatchPass(const Scorer& scorer, const MemoryPlan& plan, const Batch& batch);
+  // The first three outlive it. `teacher` is the teacher's Outputs on the same batch, if the readout needs them.
+  BatchPass(const Scorer& scorer, const MemoryPlan& plan, const Batch& batch, Tensor teacher = {});
+
+  // float32 [the readout's rows, scored tokens].
+  Tensor Outputs();
 
   // One score for each of the batch's tokens, 0 where it is masked.
   std::vector<float> Score();
   Accumulated Evaluate(const Loss& loss, const Denominators& denominators);
-  // Also adds the loss's gradient to the model's. Overwrites `memory`.
-  Accumulated Train(const Loss& loss, const Denominators& denominators, const KvCache& memory, uint64_t dropout_key);
+  // Also adds the loss's gradient to the model's, so all replicas call it. Overwrites what `memory` lends.
+  Accumulated Train(const Loss& loss, const Denominators& denominators, Gradients& gradients, const KvCache& memory,
+                    uint64_t dropout_key);
 
  private:
   struct Objective {
     const Loss& loss;
     const ScoredTokens& tokens;
+    Gradients& gradients;
     const KvCache& memory;
     uint64_t dropout_key;
   };
   struct MicroBatch;
 
-  void Run(const Objective* objective);
+  std::vector<Forest> Pack(int64_t max_rows) const;
+  std::vector<Forest> PackForLockstep(const Gradients& gradients, int64_t& passes) const;
+  void Run(const std::vector<Forest>& forests, const Objective* objective);
   void Learn(const Forest& forest, MicroBatch& micro, const Objective& objective);
   // Writes the outputs of one chunk of the micro-batch.
   Reading Read(const MicroBatch& micro, size_t chunk);
@@ -50,8 +58,9 @@ class BatchPass {
   const Batch& batch_;
   std::vector<int64_t> offsets_;
   std::vector<int64_t> scored_;  // Indices into per-token columns. Packing keeps this order.
-  Tensor targets_;               // int32 [scored].
-  Tensor outputs_;               // float32 [the readout's rows, scored].
+  Tensor teacher_;
+  Tensor targets_;  // int32 [scored].
+  Tensor outputs_;  // float32 [the readout's rows, scored].
 };
 
 }  // namespace reins

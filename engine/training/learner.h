@@ -16,12 +16,16 @@ struct Placement {
   int64_t max_positions;
 };
 
+// What a frozen model's weights are drawn from, if it has none, given the key of its role.
+uint64_t NewWeightsKey(uint64_t key);
+
 // A model that is trained, whole or through LoRA, with its optimizer and its loss. Engine states what the calls do.
 class Learner {
  public:
   // `teacher` may be null, and otherwise outlives it.
   Learner(const ModelShape& shape, const std::optional<std::filesystem::path>& folder, const TrainingSettings& training,
-          const EngineSettings& settings, uint64_t key, const Placement& placement, const Decoder* teacher);
+          const EngineSettings& settings, uint64_t key, const Placement& placement, const Mesh& mesh,
+          const Decoder* teacher);
 
   const Decoder& decoder() const { return decoder_; }
   Optimizer& optimizer() { return optimizer_; }
@@ -36,7 +40,6 @@ class Learner {
   void BeginStep(const Denominators& denominators);
   Accumulated Accumulate(const Batch& batch, const KvCache& memory);
   Applied ApplyStep(const OptimizerRates& rates);
-  void SaveGradients(const std::filesystem::path& folder) const;
 
  private:
   struct OpenStep {
@@ -44,13 +47,15 @@ class Learner {
     uint64_t calls = 0;
   };
 
-  Tensor StartingMaster(const std::optional<std::filesystem::path>& folder) const;
+  void Start(const std::optional<std::filesystem::path>& folder, const FlatParts& master) const;
+  Tensor AskTeacher(const Batch& batch) const;
   ModelWeights CurrentWeights() const;
   OpenStep& CurrentStep();
   template <typename Call>
-  Accumulated Run(const Scorer& scorer, const Batch& batch, const Call& call) const;
+  Accumulated Run(const Scorer& scorer, const Batch& batch, const Tensor& teacher, const Call& call) const;
 
   Placement placement_;
+  ModelShape shape_;
   TrainingSettings training_;
   uint64_t key_;
   ParameterTable table_;
@@ -60,6 +65,7 @@ class Learner {
   Decoder decoder_;
   Scorer plain_scorer_;
   Scorer scorer_;  // As the loss needs it.
+  std::optional<Scorer> teacher_;
   std::unique_ptr<Loss> loss_;
   std::optional<OpenStep> step_;
 };

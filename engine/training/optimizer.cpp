@@ -6,76 +6,100 @@
 
 #include "base/files.h"
 #include "engine/model/weight_files.h"
+#include "spec/checkpoint.h"
 
 namespace reins {
 namespace {
 
-constexpr const char* kWeights = "weights";
-constexpr const char* kMean = "optimizer/mean";
-constexpr const char* kVariance = "optimizer/variance";
+const std::string kMean = std::string(checkpoint::kOptimizer) + "/mean";
+const std::string kVariance = std::string(checkpoint::kOptimizer) + "/variance";
 constexpr const char* kProgress = "progress.json";
 constexpr const char* kSteps = "optimizer_steps";
 
-double Norm(const Tensor& flat) {
-  // In two stages, since one float32 sum over a billion squares loses digits.
-  const Tensor partial = at::linalg_vector_norm(flat.view({-1, ParameterLayout::kAlignment}), 2, 1);
-  return at::linalg_vector_norm(partial, 2, std::nullopt, false, at::kDouble).item<double>();
-}
-
 }  // namespace
 
-Optimizer::Optimizer(const Tensor& master, const ParameterLayout& layout, at::ScalarType compute,
-                     const Kernels& kernels, const AdamWSettings& settings)
+Optimizer::Optimizer(const std::function<void(const FlatParts&)>& start, const ParameterLayout& layout,
+                     const Mesh& mesh, const at::TensorOptions& compute, const Kernels& kernels,
+                     const AdamWSettings& settings)
     : kernels_(kernels),
       settings_(settings),
       layout_(layout),
-      state_{master.to(compute), master, at::zeros_like(master), at::zeros_like(master), at::zeros_like(master)} {}
+      mesh_(mesh),
+      gradients_(layout, mesh, compute.device()),
+      master_(at::empty({layout.elements / mesh.shards.size()}, compute.dtype(at::kFloat))),
+      mean_(at::zeros_like(master_)),
+      variance_(at::zeros_like(master_)),
+      weights_(mesh.shards.alone() && compute.dtype() == at::kFloat ? master_ : at::empty({layout.elements}, compute)) {
+  start(Parts(master_));
+  CopyMastersToWeights();
+}
 
 Applied Optimizer::Step(const OptimizerRates& rates) {
-  const double norm = Norm(state_.gradient);
+  const FlatParts gradient = Parts(gradients_.Finish());
+  const double norm = gradients_.Norm();
   if (!std::isfinite(norm)) return {norm};
 
   const double scale = settings_.max_grad_norm ? std::min(1.0, *settings_.max_grad_norm / (norm + 1e-6)) : 1.0;
   ++steps_;
-  const auto update = [&](int64_t begin, int64_t end, double weight_decay) {
-    if (begin == end) return;
-    const auto part = [&](const Tensor& flat) { return flat.slice(0, begin, end); };
+  const FlatParts master = Parts(master_);
+  const FlatParts mean = Parts(mean_);
+  const FlatParts variance = Parts(variance_);
+  for (size_t i = 0; i < master.size(); ++i) {
+    const double weight_decay = layout_.buckets[i].matrices || settings_.decay_vectors ? rates.weight_decay : 0;
     kernels_.AdamW(
-        {part(state_.weight), part(state_.master), part(state_.gradient), part(state_.mean), part(state_.variance)},
+        {OwnWeights(master[i]), master[i].values, gradient[i].values, mean[i].values, variance[i].values},
         {rates.learning_rate, weight_decay, settings_.beta1, settings_.beta2, settings_.epsilon, scale, steps_});
-  };
-  update(0, layout_.matrix_elements, rates.weight_decay);
-  update(layout_.matrix_elements, state_.master.numel(), settings_.decay_vectors ? rates.weight_decay : 0);
+  }
+  GatherWeights();
   return {norm};
 }
 
-StateWriter Optimizer::Save(bool with_moments, const Device& device) {
-  std::map<std::string, Tensor> copies{{kWeights, state_.master}};
-  if (with_moments) copies.insert({{kMean, state_.mean}, {kVariance, state_.variance}});
-  for (auto& [name, flat] : copies) {
-    Tensor& host = host_copies_[name];
-    if (!host.defined() || host.use_count() > 1) host = device.HostFloats(flat.numel());  // An earlier writer has it.
-    flat = host.copy_(flat);
+void Optimizer::CopyMastersToWeights() const {
+  for (const FlatPart& part : Parts(master_)) OwnWeights(part).copy_(part.values);
+  GatherWeights();
+}
+
+void Optimizer::GatherWeights() const {
+  const FlatParts own = Parts(master_);
+  for (size_t i = 0; i < own.size(); ++i) {
+    mesh_.shards.GatherInto(weights_.slice(0, layout_.buckets[i].begin, layout_.buckets[i].end), OwnWeights(own[i]));
   }
-  return [copies, layout = layout_, steps = steps_](const std::filesystem::path& folder) {
-    for (const auto& [name, flat] : copies) SaveTensors(folder / name, layout, flat);
+}
+
+StateWriter Optimizer::Save(bool with_moments, const Device& device) {
+  std::map<std::string, Tensor> shards{{checkpoint::kWeights, master_}};
+  if (with_moments) shards.insert({{kMean, mean_}, {kVariance, variance_}});
+  std::map<std::string, StateWriter> writers;
+  for (const auto& [name, shard] : shards) {
+    writers[name] = GatherForSaving(layout_, Parts(shard), mesh_.all, [&, &host = host_copies_[name]](int64_t count) {
+      if (!host.defined() || host.use_count() > 1) host = device.HostFloats(count);  // An earlier writer has it.
+      return host;
+    });
+  }
+  return [writers, first = mesh_.all.rank() == 0, steps = steps_](const std::filesystem::path& folder) {
+    for (const auto& [name, write] : writers) write(folder / name);
     // Last, because it also syncs the folder that holds the new ones.
-    WriteFileDurably(folder / kProgress, Json{{kSteps, steps}}.dump());
+    if (first) WriteFileDurably(folder / kProgress, Json{{kSteps, steps}}.dump());
   };
 }
 
 void Optimizer::Load(const std::filesystem::path& folder) {
-  LoadTensors(folder / kWeights, layout_, state_.master);
-  state_.weight.copy_(state_.master);
+  LoadTensors(folder / checkpoint::kWeights, layout_, Parts(master_));
+  CopyMastersToWeights();
   if (std::filesystem::exists(folder / kMean)) {
-    LoadTensors(folder / kMean, layout_, state_.mean);
-    LoadTensors(folder / kVariance, layout_, state_.variance);
+    LoadTensors(folder / kMean, layout_, Parts(mean_));
+    LoadTensors(folder / kVariance, layout_, Parts(variance_));
     steps_ = ReadJson(folder / kProgress).at(kSteps);
   } else {
-    state_.mean.zero_();
-    state_.variance.zero_();
+    mean_.zero_();
+    variance_.zero_();
     steps_ = 0;
   }
+}
+
+void Optimizer::SaveGradients(const std::filesystem::path& folder) {
+  GatherForSaving(layout_, Parts(gradients_.Finish()), mesh_.all,
+                  [](int64_t count) { return at::empty({count}); })(folder);
 }
 
 }  // namespace reins
