@@ -17,6 +17,11 @@ bool LossNeedsPrevious(const JobConfig& config, int64_t training_calls) {
 
 }  // namespace
 
+bool ScoresPrevious(const JobConfig& config, int64_t training_calls) {
+  return config.rollout.seq_logprob_error_threshold || config.advantages.reward_kl ||
+         LossNeedsPrevious(config, training_calls);
+}
+
 Metrics AddLogProbs(const JobConfig& config, const Groups& groups, int64_t training_calls, Batch& batch,
                     Timings& timings) {
   const auto score = [&](const char* column, ScoringGroup& model) {
@@ -25,9 +30,7 @@ Metrics AddLogProbs(const JobConfig& config, const Groups& groups, int64_t train
   };
   const std::optional<double> threshold = config.rollout.seq_logprob_error_threshold;
   const bool kl_in_reward = config.advantages.reward_kl.has_value();
-  if (threshold || kl_in_reward || LossNeedsPrevious(config, training_calls)) {
-    score(column::kPreviousLogProb, *groups.policy);
-  }
+  if (ScoresPrevious(config, training_calls)) score(column::kPreviousLogProb, *groups.policy);
   if (kl_in_reward || (training_calls > 0 && config.NeedsReference())) {
     score(column::kReferenceLogProb, *groups.reference);
   }

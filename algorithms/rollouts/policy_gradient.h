@@ -10,6 +10,9 @@
 
 namespace reins {
 
+// Whether AddLogProbs spends a pass on the previous log-probs.
+bool ScoresPrevious(const JobConfig& config, int64_t training_calls);
+
 // Adds the previous and the reference log-probs, each only if it can change what `training_calls` calls of TrainPolicy
 // or the advantages give. Then masks mismatched samples, if there is a threshold, and returns the metrics of that.
 Metrics AddLogProbs(const JobConfig& config, const Groups& groups, int64_t training_calls, Batch& batch,
