@@ -1,11 +1,14 @@
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <iostream>
 
 #include "algorithms/job.h"
+#include "algorithms/rollouts/policy_gradient.h"
 #include "algorithms/rollouts/prompt_data.h"
 #include "algorithms/supervised/example_data.h"
+#include "base/error.h"
 #include "base/logging.h"
 #include "base/memory_size.h"
 #include "cli/command.h"
@@ -13,6 +16,8 @@
 #include "spec/config/job_layout.h"
 #include "spec/config/key_list.h"
 #include "spec/config/recipe.h"
+#include "spec/config/step_estimate.h"
+#include "spec/h100_costs.h"
 #include "spec/memory_plan.h"
 #include "spec/parameters.h"
 #include "spec/step_time.h"
@@ -21,6 +26,12 @@ namespace reins {
 namespace {
 
 constexpr DeviceBudget kH100{.cuda = true, .bytes = 79 * kGiB};
+constexpr const char* kMedianOption = "--median-response";
+
+// To three digits, but a long time whole and with no exponent.
+std::string Rounded(double seconds) {
+  return seconds < 100 ? absl::StrFormat("%.3g", seconds) : absl::StrFormat("%.0f", seconds);
+}
 
 void PrintNetwork(const char* role, const Network& network, const std::optional<LoraSettings>& lora = std::nullopt) {
   const auto millions = [](const ParameterLayout& layout) { return static_cast<double>(layout.elements) / 1e6; };
@@ -118,33 +129,81 @@ Workload TypicalStep(const PreparedJob& job) {
   return AssumedRollout(config, config.Trains() ? *data.train : *data.validation);
 }
 
-void PrintStepTime(const PreparedJob& job, const EngineSettings& settings) {
+void PrintStepTime(const PreparedJob& job, const JobLayout& layout, const Workload& workload) {
   const JobConfig& config = job.config;
-  const Workload workload = TypicalStep(job);
+  const JobShapes shapes = job.model.Shapes();
   const int64_t epochs = config.algorithm == Algorithm::kPpo ? config.ppo.ppo_epochs : 1;
-  const StepSeconds floor = JobFloorOnH100(job.model.Shapes(), settings, workload, epochs);
+  const bool policy_gradient = config.algorithm == Algorithm::kGrpo || config.algorithm == Algorithm::kPpo;
+  const StepEstimate step =
+      EstimateStep(config, shapes, layout, kH100, workload, policy_gradient && ScoresPrevious(config, epochs));
   std::cout << absl::StrFormat(
-      "%s on that H100, an estimate: at least %.3g s (generation %.3g, scoring %.3g, training %.3g).\n"
-      "  This is the card's floor in bfloat16, for prompts of %d tokens and responses of median %d and at most %d.\n",
-      config.Trains() ? "Step time" : absl::StrFormat("Time for %d prompts", workload.prompts), floor.Total(),
-      floor.generation, floor.reference, floor.training, workload.prompt_tokens, workload.median, workload.cap);
+      "%s, an estimate: about %s s (generation %s, scoring %s, training %s%s).\n"
+      "  It assumes bfloat16, prompts of %d tokens, and responses of median %d and at most %d.\n",
+      config.Trains() ? "Step time" : absl::StrFormat("Time for %d prompts", workload.prompts), Rounded(step.total),
+      Rounded(step.generation), Rounded(step.scoring), Rounded(step.training),
+      config.cluster.generators > 0 ? ", sending weights " + Rounded(step.weight_transfer) : "", workload.prompt_tokens,
+      workload.median, workload.cap);
+  if (config.cluster.generators > 0 && config.rollout.async) std::cout << "  Generation runs beside the rest.\n";
+  if (config.cluster.Trainers() + config.cluster.generators > 1) {
+    std::cout << absl::StrFormat(
+        "  Those phases wait %s s for other GPUs, at an assumed %.0f GB/s within a node and %.0f GB/s a GPU between "
+        "nodes.\n",
+        Rounded(step.communication), h100::kNvlinkRate / 1e9, h100::kInfinibandRate / 1e9);
+  } else if (!config.rollout.async) {
+    std::cout << "  At the card's ceilings, it would take at least "
+              << Rounded(JobFloorOnH100(shapes, TrainerSettings(config, layout), workload, epochs).Total()) << " s.\n";
+  }
 }
 
-void CheckModelAndData(const JobConfig& config) {
+void PrintMemory(const PreparedJob& job, const JobLayout& layout, const DeviceBudget& device) {
+  const JobConfig& config = job.config;
+  const JobShapes shapes = job.model.Shapes();
+  const auto print = [&](const char* whose, const JobShapes& held, const EngineSettings& settings) {
+    std::cout << "Memory" << whose
+              << (device.cuda ? " on one 80 GB H100, whatever this machine has:\n" : " on this machine's CPUs:\n");
+    const MemoryPlan plan = PlanMemory(held, settings, device);
+    PrintMemoryPlan(plan, settings.generates);
+    if (device.cuda)
+      std::cout << absl::StrFormat("  likely peak               %5.1f GiB\n", Gib(LikelyPeakBytes(plan)));
+  };
+  if (config.cluster.generators == 0) {
+    print(config.cluster.Trainers() > 1 ? " of each worker" : "", shapes, TrainerSettings(config, layout));
+  } else {
+    print(" of each trainer", shapes, TrainerSettings(config, layout));
+    print(" of each generator", {shapes.policy}, GeneratorSettings(config, layout));
+  }
+}
+
+void CheckModelAndData(const JobConfig& config, std::optional<int64_t> median) {
   const PreparedJob job = PrepareJob(config, LogInfo);
-  const EngineSettings settings = TrainerSettings(config, {});
-  const bool on_cpu = config.cluster.device == DeviceChoice::kCpu;
-  const DeviceBudget this_machine{.cuda = false, .bytes = PhysicalMemoryBytes()};
+  const ClusterConfig& cluster = config.cluster;
+  const DeviceBudget device = cluster.device == DeviceChoice::kCpu
+                                  ? DeviceBudget{.cuda = false, .bytes = PhysicalMemoryBytes() / cluster.gpus_per_node}
+                                  : kH100;
   PrintJob(job);
-  std::cout << (on_cpu ? "Memory on this machine's CPUs:" : "Memory on one 80 GB H100, whatever this machine has:")
-            << '\n'
-            << std::flush;
-  PrintMemoryPlan(PlanMemory(job.model.Shapes(), settings, on_cpu ? this_machine : kH100), settings.generates);
-  if (!on_cpu) PrintStepTime(job, settings);
+  std::cout << std::flush;
+  const auto [layout, notices] = ChooseLayout(config, job.model.Shapes(), device);
+  if (const std::string text = DescribeLayout(config, layout); !text.empty()) std::cout << "Layout: " << text << '\n';
+  for (const std::string& notice : notices) std::cout << "  " << notice << '\n';
+  PrintMemory(job, layout, device);
+  if (!device.cuda) return;
+  Workload workload = TypicalStep(job);
+  if (median && config.Generates()) workload.median = std::min(*median, workload.cap);
+  PrintStepTime(job, layout, workload);
+}
+
+std::optional<int64_t> GivenMedian(const Arguments& arguments) {
+  if (!arguments.Has(kMedianOption)) return std::nullopt;
+  int64_t tokens = 0;
+  if (!absl::SimpleAtoi(arguments.Value(kMedianOption), &tokens) || tokens < 1) {
+    throw InputError(absl::StrFormat("%s takes a whole number of tokens, such as 2048", kMedianOption));
+  }
+  return tokens;
 }
 
 int Check(const Arguments& arguments) {
   const RecipeArguments given(arguments);
+  const std::optional<int64_t> median = GivenMedian(arguments);
   const config::Recipe recipe = config::Recipe::Load(given.config, given.overrides);
   if (arguments.Has("--json")) {
     // Printed first, because a recipe that is about to be refused is one that people want to look into.
@@ -154,7 +213,7 @@ int Check(const Arguments& arguments) {
   }
   const JobConfig config = ReadJobConfig(recipe);
   if (!config.keys_without_effect.empty()) std::cout << DescribeKeysWithoutEffect(config.keys_without_effect) << '\n';
-  if (!arguments.Has("--config-only")) CheckModelAndData(config);
+  if (!arguments.Has("--config-only")) CheckModelAndData(config, median);
   std::cout << given.config.string() << " is valid"
             << (config.data.on_the_hub.empty() ? ".\n" : ", but to run it needs local data:\n");
   for (const std::string& complaint : config.data.on_the_hub) std::cout << "  " << complaint << '\n';
@@ -163,11 +222,13 @@ int Check(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "check",
-    .summary = "Validate a job, and estimate its memory and step time",
+    .summary = "Validate a job, and estimate its layout, memory and step time",
     .example = "reins check configs/quickstart.yaml grpo.num_prompts_per_step=64",
     .parameters = RecipeParameters({
         {"--config-only", "Open no model or data", Parameter::kFlag},
         {"--json", "Print the resolved config alone, and open no model or data", Parameter::kFlag},
+        {kMedianOption, "Tokens in the median response, for the estimate (default: a quarter of the longest allowed)",
+         Parameter::kOptional},
     }),
     .run = Check,
 });

@@ -3,22 +3,19 @@
 #include <algorithm>
 #include <span>
 
+#include "spec/h100_costs.h"
+
 namespace reins {
-namespace {
 
-// A sustained bfloat16 matrix product, and a copy within the device.
-constexpr double kFlopsPerSecond = 704e12;
-constexpr double kBytesPerSecond = 3.04e12;
-constexpr double kBytesPerValue = 2;
-
-}  // namespace
+using h100::kBytesPerSecond;
+using h100::kBytesPerValue;
+using h100::kFlopsPerSecond;
 
 StepSeconds StepFloorOnH100(const ModelShape& shape, const Workload& workload, bool with_reference) {
-  const auto body =
-      static_cast<double>(shape.layers * shape.width * (shape.QkvWidth() + shape.QueryWidth() + (3 * shape.mlp_width)));
-  const double weights = body + static_cast<double>(shape.width * (shape.scalar_head ? 1 : shape.vocab));
-  const auto flops_per_attended_token = static_cast<double>(4 * shape.layers * shape.QueryWidth());
-  const double bytes_per_cached_token = kBytesPerValue * static_cast<double>(2 * shape.layers * shape.KvWidth());
+  const double body = h100::BodyWeights(shape);
+  const double weights = body + h100::HeadWeights(shape);
+  const double flops_per_attended_token = h100::AttentionFlops(shape);
+  const double bytes_per_cached_token = h100::CachedBytesPerToken(shape);
   const auto prompt = static_cast<double>(workload.prompt_tokens);
   std::vector<int32_t> lengths = ResponseLengths(workload);
 

@@ -7,6 +7,6 @@ reins_library(config
     job_config.cpp algorithms.cpp dataset_names.cpp model_overrides.cpp
     checkpointing_section.cpp cluster_section.cpp data_section.cpp logger_section.cpp loop_section.cpp lora_section.cpp
     loss_section.cpp optimizer_section.cpp policy_section.cpp reward_section.cpp
-    # The workers: that JobConfig to a layout, and to the settings of each engine.
-    job_layout.cpp engine_settings.cpp
+    # The workers: that JobConfig to a layout, the settings of each engine, and an estimate of a step.
+    job_layout.cpp engine_settings.cpp step_estimate.cpp
   USES reins_spec yaml-cpp)

@@ -68,10 +68,10 @@ def test_json_is_the_resolved_config_alone(check, recipe):
 
 
 def test_json_shows_a_refused_recipe_too(check, recipe):
-    result = check(recipe, "cluster.num_nodes=2", "--json")
+    result = check(recipe, "policy.is_vlm=true", "--json")
     assert result.returncode == 2
-    assert json.loads(result.stdout)["cluster"] == {"num_nodes": 2}
-    assert "cluster.num_nodes=1" in result.stderr
+    assert json.loads(result.stdout)["policy"]["is_vlm"] is True
+    assert "policy.is_vlm=false" in result.stderr
 
 
 def test_a_job_is_described_without_its_weights(check, job):
@@ -137,6 +137,67 @@ def test_the_benchmarks_fit_an_h100(check, name, floor):
     result = check(f"configs/bench/{name}.yaml")
     assert result.returncode == 0, result.stderr
     assert float(re.search(r"at least (\S+) s", result.stdout)[1]) == floor
+
+
+def figure_after(words, text):
+    return float(re.search(rf"{words} +(\S+)", text)[1])
+
+
+@pytest.mark.parametrize(("name", "seconds", "gib"), [("short", 7.03, 59), ("long", 34.3, 62), ("context", 2.91, 74)])
+def test_the_estimates_agree_with_the_measured_benchmarks(check, name, seconds, gib):
+    text = check(f"configs/bench/{name}.yaml").stdout
+    assert figure_after("an estimate: about", text) == pytest.approx(seconds, rel=0.1)
+    assert figure_after("likely peak", text) == pytest.approx(gib, rel=0.05)
+
+
+def test_separate_generators_have_a_plan_of_their_own(check):
+    placement = "policy.generation.colocated={enabled:false,resources:{num_nodes:1}}"
+    arguments = ("configs/bench/long.yaml", "cluster={num_nodes:3,gpus_per_node:4}", placement)
+    result = check(*arguments, "grpo.async_grpo.enabled=true")
+    assert result.returncode == 0, result.stderr
+    assert "Layout: policy tensor 1 x data 8; separate generators tensor 1 x data 4\n" in result.stdout
+    for fact in ["Memory of each trainer", "Memory of each generator", "sending weights", "beside the rest", "GB/s"]:
+        assert fact in result.stdout
+
+
+def test_the_median_response_can_be_given(check, job):
+    assert "responses of median 77 " in check(job, "--median-response", "77").stdout
+    for wrong in ["0", "many"]:
+        result = check(job, "--config-only", "--median-response", wrong)
+        assert result.returncode == 2
+        assert "--median-response" in result.stderr
+
+
+def test_a_job_that_does_not_fit_passes_with_the_overrides_that_it_is_given(check):
+    arguments = ("configs/bench/short.yaml", "bench.model={hidden_size:6144,num_attention_heads:48}")
+    refused = check(*arguments)
+    assert refused.returncode == 2
+    assert check(*arguments, *refused.stderr.partition("It fits if you add:")[2].split()).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "layout"),
+    [
+        ("ppo-qwen2.5-1.5b-gsm8k-1n8g-megatron", "qwen2.5-1.5b", "2 x context 2 x data 2; value tensor 2 x data 4"),
+        ("ppo-dsr1-7b-math-8n8g-megatron", "qwen2.5-7b", "4 x context 2 x data 8; value tensor 2 x data 32"),
+    ],
+)
+def test_the_flagship_recipes_fit_with_their_own_sizes(check, job, public_data, name, model, layout):
+    folder = job.parent / "model"
+    (folder / "config.json").write_bytes((public_data / "models" / model / "config.json").read_bytes())
+    examples = public_data / "nemo-configs/examples"
+    result = check(
+        examples / f"configs/recipes/llm/{name}.yaml",
+        *(f"{role}={{model_name:{folder},tokenizer:{{name:{folder}}}}}" for role in ["policy", "value"]),
+        *(
+            f"data.{part}={{dataset_name:gsm8k,data_path:{public_data}/gsm8k/train.jsonl}}"
+            for part in ["train", "validation"]
+        ),
+        *("policy.tokenizer.chat_template=null", "data.default.system_prompt_file=null"),
+    )
+    assert result.returncode == 0, result.stderr
+    assert f"Layout: policy tensor {layout}" in result.stdout
+    assert "a colocated generator reads the policy's own weights" in result.stdout
 
 
 def test_every_shipped_recipe_is_valid_and_has_no_idle_key(check):

@@ -6,7 +6,7 @@
 #include <rapidcheck/gtest.h>
 
 #include "spec/adapters.h"
-#include "spec/config/job_config.h"
+#include "spec/config/job_layout.h"
 #include "spec/config/key_table.h"
 #include "spec/step_time.h"
 #include "tests/spec/config/support.h"
@@ -15,6 +15,7 @@ namespace reins {
 namespace {
 
 using ::testing::AllOf;
+using testing::AloneSettings;
 using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
@@ -58,7 +59,7 @@ TEST(Algorithms, TheShortestRecipeResolvesToItself) {
 
 TEST(Algorithms, EachTellsTheEngineWhatItNeeds) {
   const auto needs = [](const char* algorithm, const Overrides& overrides = {}) {
-    const EngineSettings engine = MakeEngineSettings(Job(algorithm, overrides));
+    const EngineSettings engine = AloneSettings(Job(algorithm, overrides));
     return absl::StrCat(engine.max_concurrent_samples, engine.generates ? " generation" : "",
                         engine.policy ? " policy" : "", engine.with_reference ? " reference" : "",
                         engine.value ? " value" : "", engine.teacher_temperature ? " teacher" : "");
@@ -195,7 +196,7 @@ TEST(Algorithms, DapoShapesScalesAndFilters) {
                                      "grpo.reward_scaling={enabled:true,target_min:-1}",
                                      "grpo.reward_shaping={enabled:true,overlong_buffer_length:9}"});
   EXPECT_THAT(job.rollout, FieldsAre(32, 16, Optional(FieldsAre(0, 1, -1, 1)), Optional(FieldsAre(512, 9, 1)), None(),
-                                     Optional(FieldsAre(49, 10)), true, None()));
+                                     Optional(FieldsAre(49, 10)), true, None(), None()));
   EXPECT_THAT(Job("grpo", {"grpo.batch_multiplier=2"}).keys_without_effect, ElementsAre("grpo.batch_multiplier"));
   const JobConfig stopping =
       Job("grpo", {"grpo.reward_shaping={enabled:true,stop_properly_penalty_coef:0,overlong_buffer_length:9}"});
@@ -236,7 +237,7 @@ TEST(Algorithms, SupervisedJobsUseRawLogitsAndCountValidationInBatches) {
   const Overrides overrides = {"policy.generation.temperature=0.5", "data.train.split_validation_size=9",
                                "sft={val_batches:3,val_global_batch_size:5,only_unmask_final:true}"};
   const JobConfig job = Job("sft", overrides);
-  EXPECT_EQ(MakeEngineSettings(job).sampling.temperature, 1);
+  EXPECT_EQ(AloneSettings(job).sampling.temperature, 1);
   EXPECT_THAT(job.keys_without_effect, ElementsAre("policy.generation"));
   EXPECT_EQ(job.loop.validation.max_samples, 15);
   EXPECT_TRUE(job.data.only_unmask_final);
@@ -259,8 +260,8 @@ TEST(Algorithms, DistillationWeighsItsTwoDirections) {
   EXPECT_THAT(loss("loss_fn.kl_type=reverse"), VariantWith<DistillationLossSettings>(FieldsAre(64, 0, false)));
   EXPECT_THAT(loss("loss_fn.mixed_kl_weight=0.25"), VariantWith<DistillationLossSettings>(FieldsAre(64, 0.25, false)));
   const std::string cold = "policy.generation.temperature=0.5";
-  EXPECT_EQ(MakeEngineSettings(Job("distillation", {cold})).teacher_temperature, 0.5);
-  EXPECT_EQ(MakeEngineSettings(Job("distillation", {cold, "teacher.generation.temperature=2"})).teacher_temperature, 2);
+  EXPECT_EQ(AloneSettings(Job("distillation", {cold})).teacher_temperature, 0.5);
+  EXPECT_EQ(AloneSettings(Job("distillation", {cold, "teacher.generation.temperature=2"})).teacher_temperature, 2);
 }
 
 TEST(Algorithms, AnEvaluationIsOneValidationOfThePolicy) {
@@ -337,7 +338,7 @@ TEST(Lora, ChoosesModulesAsEachBackendDoes) {
 }
 
 TEST(Lora, ReachesTheEngineForEachModel) {
-  const EngineSettings engine = MakeEngineSettings(
+  const EngineSettings engine = AloneSettings(
       Job("ppo", {"value.dtensor_cfg.lora_cfg={enabled:true,dim:4,alpha:2,dropout:0.5,dropout_position:pre}",
                   "value.dtensor_cfg.lora_cfg.lora_A_init=uniform"}));
   EXPECT_FALSE(engine.policy.value_or(TrainingSettings()).lora);
@@ -350,7 +351,7 @@ TEST(StepTime, CountsEveryModelsPasses) {
       .vocab = 999, .width = 64, .mlp_width = 99, .layers = 2, .heads = 2, .kv_heads = 1, .head_dim = 32};
   const StepSeconds grpo = StepFloorOnH100(shape, {}, /*with_reference=*/true);
   const auto passes = [&](const char* algorithm, const JobShapes& shapes, int64_t epochs) {
-    const StepSeconds seconds = JobFloorOnH100(shapes, MakeEngineSettings(Job(algorithm)), {}, epochs);
+    const StepSeconds seconds = JobFloorOnH100(shapes, AloneSettings(Job(algorithm)), {}, epochs);
     return absl::StrCat(seconds.generation / grpo.generation, " ", seconds.reference / grpo.reference, " ",
                         seconds.training / grpo.reference);
   };

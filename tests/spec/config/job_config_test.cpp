@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 using ::testing::AllOf;
+using testing::AloneSettings;
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
 using ::testing::HasSubstr;
@@ -62,7 +63,7 @@ TEST(JobConfig, ALearningRateIsANumberHoweverItIsSpelled) {
 }
 
 TEST(JobConfig, SettingsReachTheEngine) {
-  const EngineSettings engine = MakeEngineSettings(Job({
+  const EngineSettings engine = AloneSettings(Job({
       "cluster={device:cpu,memory_limit_gib:2.5}",
       "policy={precision:float32,max_total_sequence_length:99,max_grad_norm:null,micro_batch_tokens:7}",
       "policy.generation={temperature:0.5,top_p:0.75,top_k:3,kv_cache_tokens:640}",
@@ -73,8 +74,11 @@ TEST(JobConfig, SettingsReachTheEngine) {
   }));
   const auto none = ::testing::Eq(std::nullopt);
   const auto training = FieldsAre(::testing::_, FieldsAre(0.8, 0.9, 1e-5, none, true), none);
-  EXPECT_THAT(engine, FieldsAre(DeviceChoice::kCpu, Precision::kFloat32, 99, 32, true, false, FieldsAre(0.5F, 0.75F, 3),
-                                none, 42, ::testing::Optional(training), none, 2.5, 7, 640));
+  EXPECT_THAT(std::tie(engine.device, engine.precision, engine.max_sequence_length, engine.sampling, engine.seed,
+                       engine.policy, engine.memory_limit_gib, engine.micro_batch_tokens, engine.kv_cache_tokens),
+              FieldsAre(DeviceChoice::kCpu, Precision::kFloat32, 99, FieldsAre(0.5F, 0.75F, 3), 42,
+                        ::testing::Optional(training), 2.5, 7, 640));
+  EXPECT_FALSE(engine.with_reference);
   const auto loss = std::get<PolicyLossSettings>(engine.policy.value_or(TrainingSettings()).loss);
   EXPECT_THAT(std::tie(loss.ratio_clip_min, loss.ratio_clip_max, loss.ratio_clip_c, loss.token_level_loss,
                        loss.use_importance_sampling_correction, loss.kl_penalty, loss.kl_estimator, loss.kl_input_clamp,
@@ -85,7 +89,7 @@ TEST(JobConfig, SettingsReachTheEngine) {
 TEST(JobConfig, TheEngineHasRoomForAValidationBatch) {
   const JobConfig job = Job({"data.train.split_validation_size=100",
                              "grpo={val_batch_size:50,max_val_samples:20,val_num_generations_per_prompt:3}"});
-  EXPECT_EQ(MakeEngineSettings(job).max_concurrent_samples, 60);
+  EXPECT_EQ(AloneSettings(job).max_concurrent_samples, 60);
 }
 
 TEST(JobConfig, ValidationSamplesAsTrainingDoesUnlessTold) {
@@ -216,10 +220,10 @@ TEST(JobConfig, SuggestsTheNearestKey) {
 }
 
 TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
-  Overrides overrides = {"cluster.gpus_per_node=8", "grpo.max_rollout_turns=2"};
+  Overrides overrides = {"policy.is_vlm=true", "grpo.max_rollout_turns=2"};
   EXPECT_THAT(ErrorOf(overrides),
-              AllOf(HasSubstr("cluster.gpus_per_node is 8"), HasSubstr("multi-turn"),
-                    HasSubstr("To run it anyway, add: grpo.max_rollout_turns=1 cluster.gpus_per_node=1")));
+              AllOf(HasSubstr("policy.is_vlm is true"), HasSubstr("multi-turn"),
+                    HasSubstr("To run it anyway, add: grpo.max_rollout_turns=1 policy.is_vlm=false")));
   overrides.emplace_back("data.train.dataset_name=avqa");
   EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("3 problems"), HasSubstr("audio")));
 }
