@@ -17,11 +17,11 @@ reins_library(controller
     driver/dealer.cpp
     driver/driver.cpp
     driver/remote_groups.cpp
+    driver/remote_team.cpp
     driver/remote_training.cpp
     driver/replica_pool.cpp
     driver/roster.cpp
     driver/separate_generation.cpp
-    driver/team.cpp
     driver/watchdog.cpp
     driver/worker_link.cpp
     service/attempt.cpp

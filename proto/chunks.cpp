@@ -1,8 +1,10 @@
 #include "proto/chunks.h"
 
 #include <algorithm>
-#include <span>
+#include <optional>
+#include <utility>
 
+#include "base/error.h"
 #include "proto/worker.pb.h"
 
 namespace reins {
@@ -26,16 +28,6 @@ class ChunkBuilder {
     return chunk_;
   }
 
-  // Calls add(chunk, piece) for each piece of a column, and once for an empty column.
-  template <typename Add>
-  void AddInPieces(std::span<const float> column, const Add& add) {
-    do {
-      const std::span<const float> piece = column.first(std::min(column.size(), kChunkValues));
-      add(RoomFor(piece.size()), piece);
-      column = column.subspan(piece.size());
-    } while (!column.empty());
-  }
-
   void Flush() {
     sink_(chunk_);
     chunk_.Clear();
@@ -50,7 +42,10 @@ class ChunkBuilder {
 
 template <typename Values, typename T>
 void Extend(google::protobuf::RepeatedField<T>* field, const Values& values) {
-  field->Add(values.begin(), values.end());
+  // Add() would copy value by value.
+  const int size = static_cast<int>(values.size());
+  field->Reserve(field->size() + size);
+  std::ranges::copy(values, field->AddNAlreadyReserved(size));
 }
 
 template <typename T>
@@ -58,31 +53,39 @@ void Extend(std::vector<T>& values, const google::protobuf::RepeatedField<T>& fi
   values.insert(values.end(), field.data(), field.data() + field.size());
 }
 
-using ColumnPieces = google::protobuf::Map<std::string, proto::BatchChunk::Column>;
-
-void AddColumns(const Columns& columns, ColumnPieces* (proto::BatchChunk::*field)(),
-                ChunkBuilder<proto::BatchChunk>& builder) {
-  for (const Columns::value_type& column : columns) {
-    builder.AddInPieces(column.second, [&](proto::BatchChunk& chunk, std::span<const float> piece) {
-      Extend((*(chunk.*field)())[column.first].mutable_values(), piece);
-    });
-  }
-}
-
 }  // namespace
 
-void Send(const Batch& batch, const ChunkSink<proto::BatchChunk>& sink) {
+void Send(const BatchPart& part, const ChunkSink<proto::BatchChunk>& sink) {
+  const Batch& whole = part.whole;
   ChunkBuilder builder(sink);
-  for (const Tokens& prompt : batch.prompts) {
-    Extend(builder.RoomFor(prompt.size()).add_prompts()->mutable_tokens(), prompt);
-  }
-  for (const Sample& sample : batch.samples) {
+  int32_t prompts = 0;
+  std::optional<int32_t> last_prompt;
+  for (const int32_t index : part.samples) {
+    const Sample& sample = whole.samples[index];
+    if (std::exchange(last_prompt, sample.prompt) != sample.prompt) {
+      const Tokens& prompt = whole.prompts.at(sample.prompt);
+      Extend(builder.RoomFor(prompt.size()).add_prompts()->mutable_tokens(), prompt);
+      ++prompts;
+    }
     proto::BatchChunk::Sample& message = *builder.RoomFor(sample.tokens.size()).add_samples();
-    message.set_prompt(sample.prompt);
+    message.set_prompt(prompts - 1);
     Extend(message.mutable_tokens(), sample.tokens);
   }
-  AddColumns(batch.per_sample, &proto::BatchChunk::mutable_per_sample, builder);
-  AddColumns(batch.per_token, &proto::BatchChunk::mutable_per_token, builder);
+  for (const auto& [name, column] : whole.per_sample) {
+    const auto values = [&](size_t more) { return &(*builder.RoomFor(more).mutable_per_sample())[name]; };
+    values(0);  // A column arrives even if it is empty.
+    for (const int32_t index : part.samples) values(1)->add_values(column.at(index));
+  }
+  for (const std::string& name : part.token_columns) {
+    const std::vector<float>& column = whole.per_token.at(name);
+    REINS_CHECK(std::ssize(column) == part.offsets.back());
+    const auto values = [&](size_t more) { return &(*builder.RoomFor(more).mutable_per_token())[name]; };
+    values(0);
+    for (const int32_t index : part.samples) {
+      const std::span<const float> own = part.ValuesOf(index, column);
+      Extend(values(own.size())->mutable_values(), own);
+    }
+  }
   builder.Flush();
 }
 
@@ -100,9 +103,11 @@ void Append(const proto::BatchChunk& chunk, Batch& batch) {
 void Send(const Accumulated& scores, const ChunkSink<proto::ScoreChunk>& sink) {
   ChunkBuilder builder(sink);
   builder.RoomFor(scores.metrics.size()).mutable_metrics()->insert(scores.metrics.begin(), scores.metrics.end());
-  builder.AddInPieces(scores.scores, [](proto::ScoreChunk& chunk, std::span<const float> piece) {
-    Extend(chunk.mutable_scores(), piece);
-  });
+  for (std::span<const float> rest = scores.scores; !rest.empty();) {
+    const std::span<const float> piece = rest.first(std::min(rest.size(), kChunkValues));
+    Extend(builder.RoomFor(piece.size()).mutable_scores(), piece);
+    rest = rest.subspan(piece.size());
+  }
   builder.Flush();
 }
 
@@ -124,6 +129,7 @@ void Send(const std::vector<GroupRequest>& requests, const ChunkSink<proto::Requ
     message.set_top_k(request.sampling.top_k);
     message.set_key(request.key);
     Extend(message.mutable_synthetic_lengths(), request.synthetic_lengths);
+    message.set_urgent(request.urgent);
   }
   builder.Flush();
 }
@@ -138,6 +144,7 @@ void Append(const proto::RequestChunk& chunk, std::vector<GroupRequest>& request
     request.sampling = {.temperature = message.temperature(), .top_p = message.top_p(), .top_k = message.top_k()};
     request.key = message.key();
     Extend(request.synthetic_lengths, message.synthetic_lengths());
+    request.urgent = message.urgent();
   }
 }
 
@@ -165,6 +172,18 @@ void Append(const proto::GeneratedChunk& chunk, GeneratedGroup& group) {
     response.stop_reason = static_cast<StopReason>(message.stop_reason());
     response.weight_version = message.weight_version();
   }
+}
+
+proto::ParallelLayout ToMessage(const ParallelLayout& layout) {
+  proto::ParallelLayout message;
+  message.set_tensor(layout.tensor);
+  message.set_context(layout.context);
+  message.set_data(layout.data);
+  return message;
+}
+
+ParallelLayout FromMessage(const proto::ParallelLayout& message) {
+  return {.tensor = message.tensor(), .context = message.context(), .data = message.data()};
 }
 
 }  // namespace reins

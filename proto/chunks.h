@@ -5,16 +5,20 @@
 
 #include <cstddef>
 #include <functional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "spec/batch.h"
 #include "spec/generation.h"
+#include "spec/parallel.h"
 #include "spec/training.h"
 
 namespace reins {
 namespace proto {
 class BatchChunk;
 class GeneratedChunk;
+class ParallelLayout;
 class RequestChunk;
 class ScoreChunk;
 }  // namespace proto
@@ -25,7 +29,21 @@ inline constexpr size_t kChunkValues = 1 << 18;
 template <typename Chunk>
 using ChunkSink = std::function<void(const Chunk&)>;
 
-void Send(const Batch& batch, const ChunkSink<proto::BatchChunk>& sink);
+// Some of a batch, read in place. It arrives as a batch of its own, with only the prompts that it uses.
+struct BatchPart {
+  const Batch& whole;
+  std::span<const int64_t> offsets;  // whole.TokenOffsets()
+  std::span<const int32_t> samples;  // In rising order.
+  std::vector<std::string> token_columns;
+
+  // The values of one of its samples, in a per-token column of the whole.
+  template <typename Column>
+  auto ValuesOf(int32_t sample, Column& column) const {
+    return std::span(column).subspan(offsets[sample], offsets[sample + 1] - offsets[sample]);
+  }
+};
+
+void Send(const BatchPart& part, const ChunkSink<proto::BatchChunk>& sink);
 void Append(const proto::BatchChunk& chunk, Batch& batch);
 
 void Send(const Accumulated& scores, const ChunkSink<proto::ScoreChunk>& sink);
@@ -36,6 +54,9 @@ void Append(const proto::RequestChunk& chunk, std::vector<GroupRequest>& request
 
 void Send(const GeneratedGroup& group, const ChunkSink<proto::GeneratedChunk>& sink);
 void Append(const proto::GeneratedChunk& chunk, GeneratedGroup& group);
+
+proto::ParallelLayout ToMessage(const ParallelLayout& layout);
+ParallelLayout FromMessage(const proto::ParallelLayout& message);
 
 // Reads a gRPC stream to its end, be that early or not.
 template <typename Value, typename Chunk, typename Stream>

@@ -1,6 +1,6 @@
 # The library sees the engine only as an interface, so it builds and is tested without libtorch.
 reins_library(workers
-  SOURCES actors.cpp engine_thread.cpp stop_rule.cpp worker.cpp
+  SOURCES actors.cpp engine_thread.cpp rendezvous.cpp stop_rule.cpp worker.cpp
   USES reins_config reins_proto reins_text)
 
 add_executable(reins-worker main.cpp)

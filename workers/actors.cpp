@@ -38,10 +38,9 @@ class GenerationActor final : public proto::Generation::Service {
 
   Status Submit(ServerContext* context, grpc::ServerReader<proto::RequestChunk>* stream, Empty*) override {
     return Handle([&] {
-      auto requests = ReceiveWhole<std::vector<GroupRequest>, proto::RequestChunk>(*context, *stream);
-      thread_.Call([&](Engine& engine) {
-        for (GroupRequest& request : requests) engine.Submit(std::move(request));
-      });
+      proto::RequestChunk first;
+      stream->Read(&first);
+      thread_.Submit(ReceiveWhole<std::vector<GroupRequest>, proto::RequestChunk>(*context, *stream), first.round());
     });
   }
 
@@ -54,12 +53,43 @@ class GenerationActor final : public proto::Generation::Service {
           notice.set_first_token(true);
           stream->Write(notice);
         }
+        for (const EngineThread::Headway& headway : generated.headway) {
+          proto::GeneratedChunk notice;
+          notice.mutable_headway()->set_ended_responses(headway.ended_responses);
+          notice.mutable_headway()->set_round(headway.round);
+          stream->Write(notice);
+        }
         for (const GeneratedGroup& group : generated.groups) Send(group, WriteTo(*stream));
       }
     });
   }
 
  private:
+  EngineThread& thread_;
+};
+
+class WeightsActor final : public proto::Weights::Service {
+ public:
+  explicit WeightsActor(EngineThread& thread) : thread_(thread) {}
+
+  Status Send(ServerContext*, const proto::WeightLink* link, Empty*) override {
+    return Handle([&] { thread_.CallAside([&](Engine& engine) { engine.SendWeights(LinkOf(*link)); }); });
+  }
+
+  Status Receive(ServerContext*, const proto::WeightLink* link, Empty*) override {
+    return Handle(
+        [&] { thread_.Call([&](Engine& engine) { engine.ReceiveWeights(LinkOf(*link), link->weight_version()); }); });
+  }
+
+  Status Drop(ServerContext*, const proto::WeightLink* link, Empty*) override {
+    return Handle([&] { thread_.CallAside([&](Engine& engine) { engine.DropLink(link->name()); }); });
+  }
+
+ private:
+  static WeightLink LinkOf(const proto::WeightLink& link) {
+    return {.name = link.name(), .sender = FromMessage(link.sender()), .receivers = link.receivers()};
+  }
+
   EngineThread& thread_;
 };
 
@@ -87,6 +117,7 @@ class TrainingActor final : public proto::Training::Service {
     return OnEngine([&](Engine& engine) {
       const OptimizerRates rates{request->learning_rate(), request->weight_decay()};
       reply->set_grad_norm(engine.ApplyStep(RoleOf(*request), rates).grad_norm);
+      reply->set_weight_version(engine.WeightVersion());
     });
   }
 
@@ -101,24 +132,27 @@ class TrainingActor final : public proto::Training::Service {
     return Handle([&] {
       StateWriter write;
       bool bfloat16 = false;
-      thread_.CallWhenIdle([&](Engine& engine) {
+      thread_.CallToTrain([&](Engine& engine) {
         write = engine.SaveState(RoleOf(*request), request->with_optimizer());
         bfloat16 = engine.Plan().bfloat16;
       });
       copied->Write({});
       const std::filesystem::path folder = request->folder();
       write(folder);
-      WriteFileDurably(folder / kPrecisionFile, bfloat16 ? "bfloat16\n" : "float32\n");
+      if (request->with_precision()) WriteFileDurably(folder / kPrecisionFile, bfloat16 ? "bfloat16\n" : "float32\n");
     });
   }
 
-  Status LoadState(ServerContext*, const proto::StateRequest* request, Empty*) override {
-    return OnEngine([&](Engine& engine) { engine.LoadState(RoleOf(*request), request->folder()); });
+  Status LoadState(ServerContext*, const proto::StateRequest* request, proto::LoadStateReply* reply) override {
+    return OnEngine([&](Engine& engine) {
+      engine.LoadState(RoleOf(*request), request->folder());
+      reply->set_weight_version(engine.WeightVersion());
+    });
   }
 
  private:
   Status OnEngine(const std::function<void(Engine&)>& work) {
-    return Handle([&] { thread_.CallWhenIdle(work); });
+    return Handle([&] { thread_.CallToTrain(work); });
   }
 
   Status OnBatch(const ServerContext& context, ScoreStream& stream,
@@ -128,8 +162,8 @@ class TrainingActor final : public proto::Training::Service {
       stream.Read(&first);
       const auto batch = ReceiveWhole<Batch, proto::BatchChunk>(context, stream);
       Accumulated result;
-      thread_.CallWhenIdle([&](Engine& engine) { result = work(engine, first.step(), batch); });
-      Send(result, WriteTo(stream));
+      thread_.CallToTrain([&](Engine& engine) { result = work(engine, first.step(), batch); });
+      if (!first.follows()) Send(result, WriteTo(stream));
     });
   }
 
@@ -141,6 +175,7 @@ class TrainingActor final : public proto::Training::Service {
 std::vector<std::unique_ptr<grpc::Service>> MakeActors(EngineThread& engine) {
   std::vector<std::unique_ptr<grpc::Service>> actors;
   actors.push_back(std::make_unique<GenerationActor>(engine));
+  actors.push_back(std::make_unique<WeightsActor>(engine));
   actors.push_back(std::make_unique<TrainingActor>(engine));
   return actors;
 }

@@ -11,7 +11,7 @@ class Service;
 
 namespace reins {
 
-// The generation and training services of proto/worker.proto, all on one engine, which must outlive them.
+// The generation, weights and training services of proto/worker.proto, all on one engine, which must outlive them.
 std::vector<std::unique_ptr<grpc::Service>> MakeActors(EngineThread& engine);
 
 }  // namespace reins

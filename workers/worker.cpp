@@ -14,13 +14,15 @@
 #include "base/pulse.h"
 #include "base/secrets.h"
 #include "data/text/tokenizer.h"
+#include "proto/chunks.h"
 #include "proto/heartbeat.h"
 #include "proto/lifeline.h"
 #include "proto/rpc.h"
 #include "proto/worker.grpc.pb.h"
-#include "spec/config/job_config.h"
+#include "spec/config/job_layout.h"
 #include "workers/actors.h"
 #include "workers/engine_thread.h"
+#include "workers/rendezvous.h"
 #include "workers/stop_rule.h"
 
 namespace reins {
@@ -41,20 +43,20 @@ std::optional<std::filesystem::path> WeightsOf(const proto::LoadRequest::Network
   return network.weights_folder();
 }
 
-std::unique_ptr<Engine> LoadEngine(const proto::LoadRequest& request, const EngineFactory& create_engine) {
-  const JobConfig job = ParseJobConfig(request.resolved_config());
-  const std::vector<std::string>& stop_strings = job.policy.generation.stop_strings;
+JobLayout LayoutOf(const proto::LoadRequest& request) {
+  const auto of = [](const proto::LoadRequest::Network& network) {
+    return network.has_layout() ? FromMessage(network.layout()) : ParallelLayout{};
+  };
+  return {{of(request.policy()), of(request.value()), of(request.teacher())}, request.generator_tensor()};
+}
+
+StopRule StopRuleOf(const proto::LoadRequest& request, const GenerationConfig& generation) {
   TokenText token_text;
-  if (!stop_strings.empty()) {
+  if (!generation.stop_strings.empty()) {
     token_text = std::bind_front(&Tokenizer::TokenBytes, Tokenizer::Load(request.tokenizer_folder()));
   }
-  JobShapes shapes{.policy = ShapeOf(request.policy())};
-  if (request.has_value()) shapes.value = ShapeOf(request.value());
-  if (request.has_teacher()) shapes.teacher = ShapeOf(request.teacher());
-  const JobWeights weights{WeightsOf(request.policy()), WeightsOf(request.value()), WeightsOf(request.teacher())};
   const Tokens stop_tokens(request.stop_token_ids().begin(), request.stop_token_ids().end());
-  return create_engine(shapes, weights, MakeEngineSettings(job), MakeStopRule(stop_tokens, stop_strings, token_text),
-                       {});
+  return MakeStopRule(stop_tokens, generation.stop_strings, token_text);
 }
 
 std::string Describe(const MemoryPlan& plan) {
@@ -68,8 +70,8 @@ std::string Describe(const MemoryPlan& plan) {
 
 class WorkerService final : public proto::Worker::Service {
  public:
-  WorkerService(EngineThread& thread, const EngineFactory& create_engine)
-      : thread_(thread), create_engine_(create_engine) {}
+  WorkerService(const proto::ProcessLaunch& launch, EngineThread& thread, const EngineFactory& engines)
+      : launch_(launch), thread_(thread), engines_(engines) {}
 
   // Whether a heartbeat has come since the last call.
   bool TakeHeartbeat() { return heard_.exchange(false); }
@@ -79,29 +81,34 @@ class WorkerService final : public proto::Worker::Service {
     heard_ = true;
     reply->set_asked_to_stop(StopSignalIsPending());
     reply->set_pulses(pulses);
-    reply->set_busy(thread_.Busy());
+    const EngineThread::Standing standing = thread_.standing();
+    reply->set_busy(standing.busy);
+    reply->set_team_calls(standing.team_calls);
+    reply->set_collectives(standing.collectives);
+    auto& usage = *reply->mutable_usage();
+    usage["peak_memory_bytes"] = static_cast<double>(standing.usage.peak_memory_bytes);
+    usage["graphs_captured"] = static_cast<double>(standing.usage.graphs_captured);
+    usage["decode_steps"] = static_cast<double>(standing.usage.decode_steps);
+    usage["preemptions"] = static_cast<double>(standing.usage.preemptions);
     return Status::OK;
+  }
+
+  Status Survey(ServerContext*, const proto::SurveyRequest* request, proto::DeviceBudget* reply) override {
+    return Handle([&] {
+      const DeviceBudget budget = engines_.survey(static_cast<DeviceChoice>(request->device_choice()), OwnSeat());
+      reply->set_cuda(budget.cuda);
+      reply->set_bytes(budget.bytes);
+    });
   }
 
   Status Load(ServerContext*, const proto::LoadRequest* request, proto::LoadReply* reply) override {
     return Handle([&] {
-      thread_.Load([&] { return LoadEngine(*request, create_engine_); });
+      LoadEngine(*request);
       thread_.Call([&](Engine& engine) {
         reply->set_device(engine.DeviceName());
         reply->set_memory_plan(Describe(engine.Plan()));
+        reply->set_decode_rows(engine.Plan().decode_rows);
       });
-    });
-  }
-
-  Status Usage(ServerContext*, const Empty*, proto::NamedValues* reply) override {
-    return Handle([&] {
-      EngineUsage usage;
-      thread_.Call([&](Engine& engine) { usage = engine.Usage(); });
-      auto& values = *reply->mutable_values();
-      values["peak_memory_bytes"] = static_cast<double>(usage.peak_memory_bytes);
-      values["graphs_captured"] = static_cast<double>(usage.graphs_captured);
-      values["decode_steps"] = static_cast<double>(usage.decode_steps);
-      values["preemptions"] = static_cast<double>(usage.preemptions);
     });
   }
 
@@ -112,8 +119,36 @@ class WorkerService final : public proto::Worker::Service {
   }
 
  private:
+  Seat OwnSeat() const {
+    return {.rank = launch_.rank(),
+            .device = launch_.device(),
+            .neighbours = std::max(launch_.neighbours(), 1),
+            .host = launch_.host()};
+  }
+
+  void LoadEngine(const proto::LoadRequest& request) {
+    const JobConfig job = ParseJobConfig(request.resolved_config());
+    const JobLayout layout = LayoutOf(request);
+    const bool trainer = request.generator_team().empty();
+    const EngineSettings settings = trainer ? TrainerSettings(job, layout) : GeneratorSettings(job, layout);
+    JobShapes shapes{.policy = ShapeOf(request.policy())};
+    if (trainer && request.has_value()) shapes.value = ShapeOf(request.value());
+    if (trainer && request.has_teacher()) shapes.teacher = ShapeOf(request.teacher());
+    const JobWeights weights{WeightsOf(request.policy()), WeightsOf(request.value()), WeightsOf(request.teacher())};
+
+    Seat seat = OwnSeat();
+    seat.rank = request.team_rank();
+    if (!trainer) seat.team = request.generator_team();
+    seat.rendezvous = ConnectToRendezvous(request.rendezvous_address(), AccessOf(launch_.attempt().keys()));
+    thread_.Load({.stop_rule = StopRuleOf(request, job.policy.generation),
+                  .trains_while_generating = settings.trains_while_generating,
+                  .reports = seat.rank % settings.layouts.policy.tensor == 0},
+                 [&](StopRule rule) { return engines_.create(shapes, weights, settings, std::move(rule), seat); });
+  }
+
+  const proto::ProcessLaunch& launch_;
   EngineThread& thread_;
-  const EngineFactory& create_engine_;
+  const EngineFactory& engines_;
   std::atomic<bool> heard_ = false;
   std::atomic<bool> dismissed_ = false;
 };
@@ -129,19 +164,27 @@ std::string WaitUntilControllerIsLost(WorkerService& service, Seconds timeout) {
 }
 
 // Returns only if the driver dismisses the worker.
-void Serve(const proto::ProcessLaunch& launch, const EngineFactory& create_engine) {
+void Serve(const proto::ProcessLaunch& launch, const EngineFactory& engines) {
   EngineThread engine;
-  WorkerService worker(engine, create_engine);
+  WorkerService worker(launch, engine, engines);
+  const std::unique_ptr<grpc::Service> rendezvous = MakeRendezvousService();
   const std::vector<std::unique_ptr<grpc::Service>> actors = MakeActors(engine);
-  std::vector<grpc::Service*> services{&worker};
+  std::vector<grpc::Service*> services{&worker, rendezvous.get()};
   for (const auto& actor : actors) services.push_back(actor.get());
+  const auto address = [&, socket = "unix-abstract:reins-" + MakeToken()](int port) {
+    if (!launch.listen_on_tcp()) return socket;  // It opens no port, and leaves no file.
+    const std::string& host = launch.host();
+    return host.find(':') == std::string::npos ? absl::StrCat(host, ":", port) : absl::StrCat("[", host, "]:", port);
+  };
+  const RpcServer server(services, Listener{address(0), AccessOf(launch.attempt().keys())});
   proto::Process self;
-  self.set_address("unix-abstract:reins-" + MakeToken());  // It opens no port, and leaves no file.
-  const RpcServer server(services, Listener{self.address(), AccessOf(launch.attempt().keys())});
+  self.set_address(address(server.port()));
   SendPacket(kLifelineDescriptor, self);
 
   // Longer than the others wait, so that the one who knows the cause is the first to tell.
   const std::string cause = WaitUntilControllerIsLost(worker, Seconds(launch.heartbeat_timeout_seconds()) * 1.25);
+  // Weights may still be on their way to a generator that was lost, and unwinding would wait for them.
+  if (worker.dismissed() && engine.CallsAside() > 0) std::_Exit(EXIT_SUCCESS);
   if (worker.dismissed()) return;
   SayLastWords(absl::StrCat("reins-worker (pid ", getpid(), ") has lost its controller: ", cause));
   // Without unwinding, which would wait for the engine's current call.
@@ -150,9 +193,9 @@ void Serve(const proto::ProcessLaunch& launch, const EngineFactory& create_engin
 
 }  // namespace
 
-int RunWorker(const EngineFactory& create_engine) {
+int RunWorker(const EngineFactory& engines) {
   try {
-    Serve(AcceptLaunch("reins-worker"), create_engine);
+    Serve(AcceptLaunch("reins-worker"), engines);
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
     LogError(error.what());

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <deque>
 #include <thread>
 
 #include "algorithms/job.h"
@@ -12,7 +11,6 @@
 #include "base/logging.h"
 #include "base/pulse.h"
 #include "controller/driver/remote_groups.h"
-#include "controller/driver/watchdog.h"
 #include "proto/heartbeat.h"
 #include "proto/lifeline.h"
 #include "proto/rpc.h"
@@ -41,21 +39,26 @@ Result MakeResult(Result::Kind kind, const std::string& message = "") {
 class Driver {
  public:
   explicit Driver(proto::ProcessLaunch launch)
-      : launch_(std::move(launch)), timeout_(launch_.heartbeat_timeout_seconds()) {
+      : launch_(std::move(launch)), timeout_(launch_.heartbeat_timeout_seconds()), awake_(timeout_) {
     const proto::AttemptLaunch& attempt = launch_.attempt();
     if (attempt.has_save_in_seconds()) save_by_ = clock_.Now() + Seconds(attempt.save_in_seconds());
-    for (int rank = 0; rank < attempt.needs().nodes() * attempt.needs().devices_per_node(); ++rank) {
-      links_.emplace_back(AccessOf(attempt.keys()), timeout_);
-    }
   }
 
   [[noreturn]] void Run() {
     try {
-      const JobConfig config = ParseJobConfig(launch_.attempt().submission().resolved_config());
-      std::thread(&Driver::KeepWatch, this, Seconds(config.cluster.stall_timeout_seconds)).detach();
+      const auto& overrides = launch_.attempt().overrides();
+      const JobConfig config =
+          ParseJobConfig(launch_.attempt().submission().resolved_config(), {overrides.begin(), overrides.end()});
+      roster_ =
+          std::make_unique<Roster>(Roster::Options{.access = AccessOf(launch_.attempt().keys()),
+                                                   .trainers = static_cast<int32_t>(config.cluster.Trainers()),
+                                                   .heartbeat_timeout = timeout_,
+                                                   .stall_timeout = Seconds(config.cluster.stall_timeout_seconds)},
+                                   awake_.Now());
+      std::thread(&Driver::KeepWatch, this).detach();
       const JobResult result = Drive(config);
       Change([&](proto::DriverState& state) { state.mutable_progress()->set_model_folder(result.model_folder); });
-      for (WorkerLink& link : links_) link.Dismiss();
+      roster_->Dismiss();
       Exit(MakeResult(static_cast<Result::Kind>(result.outcome)));
     } catch (const InputError& error) {
       Fail(Result::BAD_INPUT, error);
@@ -70,16 +73,16 @@ class Driver {
   JobResult Drive(const JobConfig& config) {
     PreparedJob job = PrepareJob(config, LogInfo);
     FetchWeights(job.model, &ended_);
-    RemoteGroups groups;
+    std::optional<RemoteGroups> groups;
     const auto load_groups = [&] {
-      groups = LoadGroups(links_.front(), config, job.model, [this] {
+      const RemoteGroups& loaded = groups.emplace(*roster_, config, job.model, [this] {
         Change(
             [](proto::DriverState& state) { state.mutable_progress()->set_first_token_at(WallClock().Now().count()); });
       });
       training_ = true;
-      Change([&](proto::DriverState& state) { state.mutable_progress()->set_device(groups.device); });
-      LogInfo((config.Trains() ? "Training on " : "Evaluating on ") + groups.device + ": " + groups.memory_plan);
-      return groups.View();
+      Change([&](proto::DriverState& state) { state.mutable_progress()->set_device(loaded.device()); });
+      LogInfo((config.Trains() ? "Training on " : "Evaluating on ") + loaded.device() + ": " + loaded.memory_plan());
+      return loaded.View();
     };
     return RunJob(job, {.clock = clock_,
                         .save_by = save_by_,
@@ -104,24 +107,24 @@ class Driver {
   void Change(const std::function<void(proto::DriverState&)>& change) {
     const std::lock_guard lock(mutex_);
     change(state_);
+    roster_->Report(state_);
     // A socket counts as writable until it is a quarter full, so a frozen agent still leaves room for the result.
     pollfd lifeline{.fd = kLifelineDescriptor, .events = POLLOUT};
     if (poll(&lifeline, 1, 0) > 0) SendPacket(kLifelineDescriptor, state_);
   }
 
-  [[noreturn]] void KeepWatch(Seconds stall_timeout) {
-    const AwakeClock clock(timeout_);
-    Watchdog watchdog(stall_timeout, clock.Now());
-    for (Seconds heard = clock.Now(); !ended_;) {
+  [[noreturn]] void KeepWatch() {
+    for (Seconds heard = awake_.Now(); !ended_;) {
       if (!AwaitAgent(kLookInterval)) Orphan("the reins process that started it has died");
-      for (proto::DriverOrders orders; ReceivePacket(kLifelineDescriptor, orders); heard = clock.Now()) Obey(orders);
-      if (clock.Now() - heard > timeout_) Orphan(absl::StrCat("no heartbeat came for ", timeout_.count(), " s"));
+      for (proto::DriverOrders orders; ReceivePacket(kLifelineDescriptor, orders); heard = awake_.Now()) Obey(orders);
+      if (awake_.Now() - heard > timeout_) Orphan(absl::StrCat("no heartbeat came for ", timeout_.count(), " s"));
 
-      std::vector<WorkerLink::Signs> signs;
-      signs.reserve(links_.size());
-      for (WorkerLink& link : links_) signs.push_back(link.signs());
-      if (StopSignalIsPending() || std::ranges::any_of(signs, &WorkerLink::Signs::asked_to_stop)) Stop();
-      if (const std::optional<proto::Fault> fault = watchdog.Look(clock.Now(), pulses, signs)) {
+      if (StopSignalIsPending() || roster_->AskedToStop()) Stop();
+      // The step cannot end, and whoever stops a job does not expect it to wait for new workers.
+      if (stop_ && roster_->Starved() > timeout_) {
+        End(MakeResult(Result::STOPPED, "the job was stopped while it had no generator"));
+      }
+      if (const std::optional<proto::Fault> fault = roster_->Look(awake_.Now(), pulses)) {
         Change([&](proto::DriverState& state) { *state.mutable_fault() = *fault; });
       }
     }
@@ -130,9 +133,7 @@ class Driver {
   }
 
   void Obey(const proto::DriverOrders& orders) {
-    for (int rank = 0; rank < orders.worker_addresses_size(); ++rank) {
-      if (!orders.worker_addresses(rank).empty()) links_.at(rank).Connect(orders.worker_addresses(rank));
-    }
+    roster_->Obey(orders);
     if (!orders.abort().empty()) End(MakeResult(Result::TRANSIENT, orders.abort()));
     if (orders.stop()) Stop();
     Change([](proto::DriverState&) {});  // The answer to the heartbeat.
@@ -159,7 +160,7 @@ class Driver {
     if (ended_) return;
     ending_ = ending;
     ended_ = true;
-    for (WorkerLink& link : links_) link.End(ending.message());
+    roster_->End(ending.message());
   }
 
   // Once the attempt has been ended, whatever the main thread throws only follows from that.
@@ -177,8 +178,9 @@ class Driver {
   const proto::ProcessLaunch launch_;
   const Seconds timeout_;
   const SteadyClock clock_;
+  const AwakeClock awake_;
   std::optional<Seconds> save_by_;
-  std::deque<WorkerLink> links_;  // By rank.
+  std::unique_ptr<Roster> roster_;  // Made before the watch begins.
 
   std::atomic<bool> training_ = false;
   std::atomic<bool> stop_ = false;

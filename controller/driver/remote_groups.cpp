@@ -1,193 +1,144 @@
 #include "controller/driver/remote_groups.h"
 
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/logging.h"
+#include "controller/driver/remote_training.h"
+#include "controller/driver/separate_generation.h"
 #include "proto/chunks.h"
 #include "proto/worker.grpc.pb.h"
+#include "spec/config/job_layout.h"
 
 namespace reins {
 namespace {
 
-using google::protobuf::Empty;
+using Worker = proto::Worker::Stub;
 
-// A stub of one of the worker's services, whose calls end when the link does.
-template <typename Service>
-class Remote {
- public:
-  using Stub = typename Service::Stub;
-
-  explicit Remote(WorkerLink& link) : link_(link), stub_(link.AwaitChannel()) {}
-
-  template <typename Request, typename Reply>
-  Reply Ask(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*), const Request& request) {
-    WorkerLink::Call call(link_);
-    Reply reply;
-    call.Check((stub_.*method)(call.context(), request, &reply));
-    return reply;
+// The smallest of the team's devices, which the layout must fit.
+DeviceBudget Survey(RemoteTeam& team, DeviceChoice choice) {
+  proto::SurveyRequest request;
+  request.set_device_choice(static_cast<int32_t>(choice));
+  std::vector<DeviceBudget> devices(team.links().size());
+  team.Run([&](int64_t rank, WorkerLink& link) {
+    const proto::DeviceBudget reply = Ask(link, team.calls(), &Worker::Survey, request);
+    devices[rank] = {reply.cuda(), reply.bytes()};
+  });
+  const auto cpu = std::ranges::find(devices, false, &DeviceBudget::cuda);
+  if (cpu != devices.end() && std::ranges::any_of(devices, &DeviceBudget::cuda)) {
+    throw ConfigError("cluster.device", absl::StrCat("is auto, and worker ", cpu - devices.begin(),
+                                                     " has no GPU while others have; use cuda or cpu"));
   }
+  return std::ranges::min(devices, {}, &DeviceBudget::bytes);
+}
 
-  template <typename Method>
-  Accumulated AskAbout(const Batch& batch, Method method, const proto::Step& step) {
-    WorkerLink::Call call(link_);
-    const auto stream = (stub_.*method)(call.context());
-    proto::BatchChunk first;
-    *first.mutable_step() = step;
-    stream->Write(first);
-    Send(batch, WriteTo(*stream));
-    stream->WritesDone();
-    auto scores = Receive<Accumulated, proto::ScoreChunk>(*stream);
-    call.Check(stream->Finish());
-    return scores;
-  }
-
- private:
-  WorkerLink& link_;
-  Stub stub_;
-};
-
-class RemoteGeneration final : public GenerationGroup {
- public:
-  RemoteGeneration(WorkerLink& link, std::function<void()> on_first_token)
-      : link_(link),
-        on_first_token_(std::move(on_first_token)),
-        stub_(link.AwaitChannel()),
-        finished_call_(link),
-        finished_(stub_.Finished(finished_call_.context(), {})) {}
-
-  void Submit(const std::vector<GroupRequest>& requests) override {
-    WorkerLink::Call call(link_);
-    Empty reply;
-    const auto stream = stub_.Submit(call.context(), &reply);
-    Send(requests, WriteTo(*stream));
-    stream->WritesDone();
-    call.Check(stream->Finish());
-  }
-
-  void UpdateWeights() override {}
-
-  GeneratedGroup Next() override {
-    GeneratedGroup group;
-    for (proto::GeneratedChunk chunk; finished_->Read(&chunk);) {
-      if (chunk.first_token()) on_first_token_();
-      Append(chunk, group);
-      if (chunk.ends_group()) return group;
-    }
-    finished_call_.Check(finished_->Finish());
-    throw Error("the worker has stopped generating");
-  }
-
- private:
-  WorkerLink& link_;
-  std::function<void()> on_first_token_;
-  proto::Generation::Stub stub_;
-  WorkerLink::Call finished_call_;  // Destroying its context cancels the stream.
-  std::unique_ptr<grpc::ClientReader<proto::GeneratedChunk>> finished_;
-};
-
-// One call of SaveState. Constructing it waits for the state to be copied.
-class RemoteSave {
- public:
-  RemoteSave(WorkerLink& link, const proto::StateRequest& request)
-      : stub_(link.AwaitChannel()), call_(link), stream_(stub_.SaveState(call_.context(), request)) {
-    if (Empty copied; !stream_->Read(&copied)) {
-      AwaitFiles();
-      throw Error("the worker saved nothing");
-    }
-  }
-
-  void AwaitFiles() { call_.Check(stream_->Finish()); }
-
- private:
-  proto::Training::Stub stub_;
-  WorkerLink::Call call_;
-  std::unique_ptr<grpc::ClientReader<Empty>> stream_;
-};
-
-class RemoteTraining final : public TrainingGroup {
- public:
-  RemoteTraining(WorkerLink& link, proto::Role role) : link_(link), role_(role), actor_(link), worker_(link) {}
-
-  std::vector<float> Score(const Batch& batch) override { return actor_.AskAbout(batch, &Stub::Score, Step()).scores; }
-
-  void BeginStep(const Denominators& denominators) override { actor_.Ask(&Stub::BeginStep, Step(denominators)); }
-
-  Accumulated Accumulate(const Batch& batch) override { return actor_.AskAbout(batch, &Stub::Accumulate, Step()); }
-
-  Applied ApplyStep(const OptimizerRates& rates) override {
-    proto::ApplyStepRequest request;
-    request.set_role(role_);
-    request.set_learning_rate(rates.learning_rate);
-    request.set_weight_decay(rates.weight_decay);
-    return {actor_.Ask(&Stub::ApplyStep, request).grad_norm()};
-  }
-
-  Accumulated Evaluate(const Batch& batch, const Denominators& denominators) override {
-    return actor_.AskAbout(batch, &Stub::Evaluate, Step(denominators));
-  }
-
-  std::function<void()> BeginSave(const std::filesystem::path& folder, bool with_optimizer) override {
-    proto::StateRequest request = State(folder);
-    request.set_with_optimizer(with_optimizer);
-    return [save = std::make_shared<RemoteSave>(link_, request)] { save->AwaitFiles(); };
-  }
-
-  void Load(const std::filesystem::path& folder) override { actor_.Ask(&Stub::LoadState, State(folder)); }
-
-  Metrics Usage() override {
-    const proto::NamedValues usage = worker_.Ask(&proto::Worker::Stub::Usage, Empty());
-    return {usage.values().begin(), usage.values().end()};
-  }
-
- private:
-  using Stub = proto::Training::Stub;
-
-  proto::Step Step(const Denominators& denominators = {}) const {
-    proto::Step step;
-    step.set_role(role_);
-    step.set_tokens(denominators.tokens);
-    step.set_sequences(denominators.sequences);
-    step.set_positive_tokens(denominators.positive_tokens);
-    return step;
-  }
-
-  proto::StateRequest State(const std::filesystem::path& folder) const {
-    proto::StateRequest request;
-    request.set_role(role_);
-    request.set_folder(std::filesystem::absolute(folder));
-    return request;
-  }
-
-  WorkerLink& link_;
-  proto::Role role_;
-  Remote<proto::Training> actor_;
-  Remote<proto::Worker> worker_;
-};
-
-void Describe(const Network& network, proto::LoadRequest::Network& message) {
+void Describe(const Network& network, const ParallelLayout& layout, proto::LoadRequest::Network& message) {
   message.set_config(network.config);
   message.set_scalar_head(network.shape.scalar_head);
   message.set_weights_folder(network.folder);
+  *message.mutable_layout() = ToMessage(layout);
+}
+
+proto::LoadRequest MakeLoadRequest(const JobConfig& job, const Model& model, const JobLayout& layout) {
+  proto::LoadRequest request;
+  request.set_resolved_config(job.resolved_json);
+  Describe(model, layout.trainers.policy, *request.mutable_policy());
+  if (model.value) Describe(*model.value, layout.trainers.value, *request.mutable_value());
+  if (model.teacher) Describe(*model.teacher, layout.trainers.teacher, *request.mutable_teacher());
+  request.set_tokenizer_folder(model.tokenizer_folder);
+  request.mutable_stop_token_ids()->Add(model.stop_token_ids.begin(), model.stop_token_ids.end());
+  request.set_generator_tensor(layout.generator_tensor);
+  return request;
+}
+
+std::vector<proto::LoadReply> Load(RemoteTeam& team, const proto::LoadRequest& request,
+                                   const std::string& generator_team) {
+  std::vector<proto::LoadReply> replies(team.links().size());
+  team.Run([&](int64_t rank, WorkerLink& link) {
+    proto::LoadRequest own = request;
+    own.set_generator_team(generator_team);
+    own.set_team_rank(rank);
+    replies[rank] = Ask(link, team.calls(), &Worker::Load, own);
+  });
+  return replies;
 }
 
 }  // namespace
 
-RemoteGroups LoadGroups(WorkerLink& link, const JobConfig& job, const Model& model,
-                        std::function<void()> on_first_token) {
-  proto::LoadRequest request;
-  request.set_resolved_config(job.resolved_json);
-  Describe(model, *request.mutable_policy());
-  if (model.value) Describe(*model.value, *request.mutable_value());
-  if (model.teacher) Describe(*model.teacher, *request.mutable_teacher());
-  request.set_tokenizer_folder(model.tokenizer_folder);
-  request.mutable_stop_token_ids()->Add(model.stop_token_ids.begin(), model.stop_token_ids.end());
-  const proto::LoadReply reply = Remote<proto::Worker>(link).Ask(&proto::Worker::Stub::Load, request);
+RemoteGroups::RemoteGroups(Roster& roster, const JobConfig& job, const Model& model,
+                           const std::function<void()>& on_first_token)
+    : colocated_(std::make_unique<ReplicaPool>(!job.rollout.async, ReplicaPool::Hooks{on_first_token})),
+      trainers_(std::make_unique<RemoteTeam>(
+          roster.trainers(), [&pool = *colocated_](const RemoteTeam::Failure& failure) { pool.Fail(failure.error); })),
+      generates_(job.Generates()) {
+  const auto [layout, notices] = ChooseLayout(job, model.Shapes(), Survey(*trainers_, job.cluster.device));
+  if (const std::string words = DescribeLayout(job, layout); !words.empty()) LogInfo("Layout: " + words);
+  std::ranges::for_each(notices, LogInfo);
+  roster.SetGeneratorTensor(static_cast<int32_t>(layout.generator_tensor));
 
-  const EngineSettings settings = MakeEngineSettings(job);
-  RemoteGroups groups{reply.device(), reply.memory_plan(), std::make_unique<RemoteTraining>(link, proto::POLICY)};
-  if (settings.generates) groups.generation = std::make_unique<RemoteGeneration>(link, std::move(on_first_token));
-  if (settings.with_reference || model.teacher) {
-    groups.reference = std::make_unique<RemoteTraining>(link, proto::REFERENCE);
+  proto::LoadRequest request = MakeLoadRequest(job, model, layout);
+  request.set_rendezvous_address(roster.trainers().front()->AwaitAddress());
+  const ParallelLayout& policy = layout.trainers.policy;
+  if (job.cluster.generators > 0) {
+    separate_ = std::make_unique<SeparateGeneration>(
+        roster, SeparateGeneration::Options{
+                    .policy = policy,
+                    .must_repeat = !job.rollout.async,
+                    .in_flight_updates = job.rollout.async && job.rollout.async->in_flight_weight_updates,
+                    .load = [request](RemoteTeam& team,
+                                      const std::string& name) { return Load(team, request, name)[0].decode_rows(); },
+                    .on_first_token = on_first_token});
   }
-  if (model.value) groups.value = std::make_unique<RemoteTraining>(link, proto::VALUE);
+  const std::vector<proto::LoadReply> replies = Load(*trainers_, request, "");
+  device_ = replies[0].device();
+  memory_plan_ = replies[0].memory_plan();
+  if (separate_) {
+    separate_->AwaitLoaded();
+  } else if (generates_) {
+    for (int32_t first = 0; first < policy.Ranks(); first += static_cast<int32_t>(policy.tensor)) {
+      colocated_->Add(first, {.team = trainers_.get(),
+                              .first = first,
+                              .ranks = policy.tensor,
+                              .decode_rows = replies[first].decode_rows(),
+                              .alone = policy.TensorGroups() == 1});
+    }
+  }
+  AddRoles(roster, job, model, layout);
+}
+
+RemoteGroups::~RemoteGroups() = default;
+
+void RemoteGroups::AddRoles(Roster& roster, const JobConfig& job, const Model& model, const JobLayout& layout) {
+  const EngineSettings settings = TrainerSettings(job, layout);
+  const ModelLayouts& layouts = layout.trainers;
+  const auto options = [&](Role role, const Network& network, const ParallelLayout& own,
+                           const std::optional<TrainingSettings>& training) {
+    return RemoteTraining::Options{.role = role,
+                                   .shape = network.shape,
+                                   .layout = own,
+                                   .loss = training ? std::optional(training->loss) : std::nullopt,
+                                   .pairs = job.UsesPairs(),
+                                   .usage = [&roster, tensor = layouts.policy.tensor] { return roster.Usage(tensor); }};
+  };
+  const auto make = [&](RemoteTraining::Options role) {
+    return std::make_unique<RemoteTraining>(*trainers_, std::move(role));
+  };
+  RemoteTraining::Options policy = options(Role::kPolicy, model, layouts.policy, settings.policy);
+  if (separate_) policy.change_weights = std::bind_front(&SeparateGeneration::ChangeWeights, separate_.get());
+  policy_ = make(policy);
+  if (model.teacher) {
+    reference_ = make(options(Role::kReference, *model.teacher, layouts.teacher, std::nullopt));
+  } else if (settings.with_reference) {
+    reference_ = make(options(Role::kReference, model, layouts.policy, std::nullopt));
+  }
+  if (model.value) value_ = make(options(Role::kValue, *model.value, layouts.value, settings.value));
+}
+
+Groups RemoteGroups::View() const {
+  Groups groups{.policy = policy_.get(), .reference = reference_.get(), .value = value_.get()};
+  if (generates_) groups.generation = separate_ ? static_cast<GenerationGroup*>(separate_.get()) : colocated_.get();
   return groups;
 }
 

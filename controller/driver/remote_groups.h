@@ -5,28 +5,43 @@
 #include <string>
 
 #include "algorithms/groups.h"
-#include "controller/driver/worker_link.h"
+#include "controller/driver/roster.h"
 #include "data/models/model.h"
 #include "spec/config/job_config.h"
 
 namespace reins {
 
-// A job's groups, over gRPC to the worker that hosts their actors. The link must outlive them.
-struct RemoteGroups {
-  std::string device;
-  std::string memory_plan;  // For people.
-  std::unique_ptr<TrainingGroup> policy;
+class RemoteTraining;
+class ReplicaPool;
+class SeparateGeneration;
+class RemoteTeam;
+
+// A job's groups, over gRPC to the workers that host their actors.
+class RemoteGroups {
+ public:
+  // Chooses the layout, and has the workers load the models, whose weights must be on disk by now. The roster must
+  // outlive it. Any thread calls `on_first_token`, once, when a worker's first decode step has returned.
+  RemoteGroups(Roster& roster, const JobConfig& job, const Model& model, const std::function<void()>& on_first_token);
+  ~RemoteGroups();
+
+  Groups View() const;
+
+  // These two are for people, and of the first trainer.
+  const std::string& device() const { return device_; }
+  const std::string& memory_plan() const { return memory_plan_; }
+
+ private:
+  void AddRoles(Roster& roster, const JobConfig& job, const Model& model, const JobLayout& layout);
+
+  std::string device_;
+  std::string memory_plan_;
+  // The team's threads use the pool, so they must end first.
+  std::unique_ptr<ReplicaPool> colocated_;
+  std::unique_ptr<RemoteTeam> trainers_;
   // Null if the job has no use for them.
-  std::unique_ptr<GenerationGroup> generation;
-  std::unique_ptr<ScoringGroup> reference;
-  std::unique_ptr<TrainingGroup> value;
-
-  Groups View() const { return {policy.get(), generation.get(), reference.get(), value.get()}; }
+  std::unique_ptr<SeparateGeneration> separate_;
+  std::unique_ptr<RemoteTraining> policy_, reference_, value_;
+  bool generates_;
 };
-
-// Has the worker load the models, whose weights must be on disk by now. GenerationGroup::Next calls `on_first_token`
-// once, when it learns that the worker's first decode step has returned.
-RemoteGroups LoadGroups(WorkerLink& link, const JobConfig& job, const Model& model,
-                        std::function<void()> on_first_token);
 
 }  // namespace reins

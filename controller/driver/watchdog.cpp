@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "proto/lifeline.h"
 
@@ -27,8 +28,12 @@ std::optional<proto::Fault> Watchdog::Look(Seconds now, uint64_t own_pulses,
     return blame(starting, absl::StrCat("did not start within ", kStartUpAllowance.count(), " s"));
   }
   if (now - moved_at_ < stall_timeout_) return std::nullopt;
-  return blame(std::ranges::find(workers, true, &Signs::busy),
-               absl::StrCat("made no progress for ", stall_timeout_.count(), " s (cluster.stall_timeout_seconds)"));
+  const auto position = [](const Signs& worker) {
+    return std::tuple(!worker.silent, worker.team_calls, !worker.busy, worker.collectives);
+  };
+  return blame(
+      std::ranges::any_of(workers, &Signs::busy) ? std::ranges::min_element(workers, {}, position) : workers.end(),
+      absl::StrCat("made no progress for ", stall_timeout_.count(), " s (cluster.stall_timeout_seconds)"));
 }
 
 }  // namespace reins

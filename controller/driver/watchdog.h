@@ -11,7 +11,7 @@
 namespace reins {
 
 // Finds the process at fault when a job goes silent or stands still. A step may take any time while any process of the
-// job gives pulses (base/pulse.h).
+// job gives pulses (base/pulse.h). Of ranks that stand still together, it names the one that has come least far.
 class Watchdog {
  public:
   // A worker is silent while it loads libtorch, which from a cold network file system takes minutes.

@@ -9,25 +9,50 @@
 
 namespace reins {
 
-WorkerLink::Call::Call(WorkerLink& link) : link_(link), context_(std::make_unique<grpc::ClientContext>()) {
-  const std::lock_guard lock(link_.mutex_);
-  link_.calls_.insert(context());
-  if (link_.end_reason_) context_->TryCancel();
+void CallSet::Add(grpc::ClientContext* call) {
+  const std::lock_guard lock(mutex_);
+  calls_.insert(call);
+  if (cancelled_) call->TryCancel();
+}
+
+void CallSet::Remove(grpc::ClientContext* call) {
+  const std::lock_guard lock(mutex_);
+  calls_.erase(call);
+}
+
+void CallSet::Cancel() {
+  const std::lock_guard lock(mutex_);
+  cancelled_ = true;
+  for (grpc::ClientContext* call : calls_) call->TryCancel();
+}
+
+bool CallSet::cancelled() {
+  const std::lock_guard lock(mutex_);
+  return cancelled_;
+}
+
+WorkerLink::Call::Call(WorkerLink& link, CallSet* set)
+    : link_(link), set_(set), context_(std::make_unique<grpc::ClientContext>()) {
+  link_.calls_.Add(context());
+  if (set_ != nullptr) set_->Add(context());
 }
 
 WorkerLink::Call::~Call() {
-  const std::lock_guard lock(link_.mutex_);
-  link_.calls_.erase(context());
+  link_.calls_.Remove(context());
+  if (set_ != nullptr) set_->Remove(context());
 }
 
 void WorkerLink::Call::Check(const grpc::Status& status) {
-  // A connection breaks before the controller can tell why.
-  if (!WasAnswered(status) && link_.AwaitEnd(2 * link_.heartbeat_timeout_)) link_.ThrowIfEnded();
+  if (!WasAnswered(status)) {
+    // A connection breaks before the controller can tell why.
+    if (link_.vital_ && (set_ == nullptr || !set_->cancelled())) link_.AwaitEnd(2 * link_.heartbeat_timeout_);
+    link_.ThrowIfEnded();
+  }
   ThrowIfFailed(status);
 }
 
-WorkerLink::WorkerLink(Access access, Seconds heartbeat_timeout)
-    : access_(std::move(access)), heartbeat_timeout_(heartbeat_timeout) {}
+WorkerLink::WorkerLink(Access access, Seconds heartbeat_timeout, bool vital)
+    : access_(std::move(access)), heartbeat_timeout_(heartbeat_timeout), vital_(vital) {}
 
 WorkerLink::~WorkerLink() {
   End("the worker is no longer needed");
@@ -36,7 +61,8 @@ WorkerLink::~WorkerLink() {
 
 void WorkerLink::Connect(const std::string& address) {
   const std::lock_guard lock(mutex_);
-  if (channel_) return;
+  if (channel_ || end_reason_) return;
+  address_ = address;
   channel_ = reins::Connect(address, access_);
   heartbeat_sender_ = std::thread([this] { SendHeartbeats(); });
   changed_.notify_all();
@@ -49,9 +75,18 @@ std::shared_ptr<grpc::ChannelInterface> WorkerLink::AwaitChannel() {
   return channel_;
 }
 
+std::string WorkerLink::AwaitAddress() {
+  AwaitChannel();
+  return address_;
+}
+
 WorkerLink::Signs WorkerLink::signs() {
   const std::lock_guard lock(mutex_);
   return signs_;
+}
+
+void WorkerLink::Refresh() {
+  if (const Signs last = signs(); last.heard && !last.silent) SendHeartbeat();
 }
 
 void WorkerLink::Dismiss() {
@@ -67,8 +102,13 @@ void WorkerLink::End(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   if (end_reason_) return;
   end_reason_ = reason;
-  for (grpc::ClientContext* call : calls_) call->TryCancel();
+  calls_.Cancel();
   changed_.notify_all();
+}
+
+void WorkerLink::EndUnlessConnected() {
+  if (const std::lock_guard lock(mutex_); channel_) return;
+  End("the worker is no longer needed");
 }
 
 void WorkerLink::ThrowIfEnded() {
@@ -77,22 +117,33 @@ void WorkerLink::ThrowIfEnded() {
 }
 
 void WorkerLink::SendHeartbeats() {
-  const auto worker = proto::Worker::NewStub(channel_);
-  const Seconds interval = HeartbeatInterval(heartbeat_timeout_);
   const AwakeClock clock(heartbeat_timeout_);
   for (Seconds heard = clock.Now(); clock.Now() - heard < heartbeat_timeout_;) {
-    const Seconds next = clock.Now() + interval;
-    Call call(*this);
-    SetDeadline(*call.context(), interval);
-    if (proto::HeartbeatReply reply; worker->Heartbeat(call.context(), {}, &reply).ok()) {
-      heard = clock.Now();
-      const std::lock_guard lock(mutex_);
-      signs_ = {true, reply.asked_to_stop(), reply.busy(), reply.pulses()};
-    }
+    const Seconds next = clock.Now() + HeartbeatInterval(heartbeat_timeout_);
+    if (SendHeartbeat()) heard = clock.Now();
     if (AwaitEnd(next - clock.Now())) return;
   }
   const std::lock_guard lock(mutex_);
   signs_.fault = absl::StrCat("answered no heartbeat for ", heartbeat_timeout_.count(), " s");
+}
+
+bool WorkerLink::SendHeartbeat() {
+  const std::lock_guard one_at_a_time(heartbeat_mutex_);
+  Call call(*this);
+  SetDeadline(*call.context(), HeartbeatInterval(heartbeat_timeout_));
+  proto::HeartbeatReply reply;
+  const bool answered = proto::Worker::Stub(channel_).Heartbeat(call.context(), {}, &reply).ok();
+  const std::lock_guard lock(mutex_);
+  signs_.silent = !answered;
+  if (!answered) return false;
+  signs_ = {.heard = true,
+            .asked_to_stop = reply.asked_to_stop(),
+            .busy = reply.busy(),
+            .pulses = reply.pulses(),
+            .team_calls = reply.team_calls(),
+            .collectives = reply.collectives(),
+            .usage = {reply.usage().begin(), reply.usage().end()}};
+  return true;
 }
 
 bool WorkerLink::AwaitEnd(Seconds patience) {

@@ -11,9 +11,9 @@ namespace reins {
 namespace {
 
 // Sends a value through its chunks' bytes, and checks that none of them is large.
-template <typename Chunk, typename Value>
-Value Carry(const Value& value, int* chunks = nullptr) {
-  Value received;
+template <typename Chunk, typename Value, typename Received = Value>
+Received Carry(const Value& value, int* chunks = nullptr) {
+  Received received;
   Send(value, [&](const Chunk& sent) {
     EXPECT_LT(sent.ByteSizeLong(), 3 * kChunkValues * sizeof(float));
     Chunk chunk;
@@ -31,22 +31,30 @@ std::vector<T> Counting(size_t size) {
   return values;
 }
 
-TEST(Chunks, CarryAnyBatch) {
+TEST(Chunks, CarryAnyPartOfABatch) {
   EXPECT_TRUE(rc::check([] {
     const auto sizes = rc::gen::element<size_t>(0, 1, 2, 17, kChunkValues - 1, kChunkValues, kChunkValues + 1);
-    const Batch batch{.prompts = {Counting<TokenId>(*sizes), {7}},
-                      .samples = {{0, {}}, {1, Counting<TokenId>(*sizes)}},
-                      .per_sample = {{"reward", {0.5F, -1}}},
-                      .per_token = {{"a", Counting<float>(2 * *sizes)}, {"b", Counting<float>(*sizes % 100)}}};
-    const Batch received = Carry<proto::BatchChunk>(batch);
+    Batch batch{.prompts = {Counting<TokenId>(*sizes), {7}, {8}},
+                .samples = {{0, {}}, {1, Counting<TokenId>(*sizes)}, {1, {4}}, {2, Counting<TokenId>(*sizes)}},
+                .per_sample = {{"reward", {0.5F, -1, 2, 3}}}};
+    const std::vector<int64_t> offsets = batch.TokenOffsets();
+    batch.per_token = {{"a", Counting<float>(offsets.back())}, {"b", Counting<float>(offsets.back())}};
+    const int32_t begin = *rc::gen::element(0, 1, 2);
+    std::vector<int32_t> samples(*rc::gen::element(0, 1, 4 - begin));
+    std::iota(samples.begin(), samples.end(), begin);
+
+    const Batch received = Carry<proto::BatchChunk, BatchPart, Batch>({batch, offsets, samples, {"a"}});
+
+    Batch expected = batch.Slice(begin, begin + samples.size());
+    expected.per_token.erase("b");
     const auto same = [](const Sample& a, const Sample& b) { return a.prompt == b.prompt && a.tokens == b.tokens; };
-    RC_ASSERT(received.prompts == batch.prompts && std::ranges::equal(received.samples, batch.samples, same));
-    RC_ASSERT(received.per_sample == batch.per_sample && received.per_token == batch.per_token);
+    RC_ASSERT(received.prompts == expected.prompts && std::ranges::equal(received.samples, expected.samples, same));
+    RC_ASSERT(received.per_sample == expected.per_sample && received.per_token == expected.per_token);
   }));
 }
 
 TEST(Chunks, CarryEveryFieldOfARequest) {
-  const GroupRequest request{1, Counting<TokenId>(1000), 3, 4, {0.5F, 0.25F, 5}, ~uint64_t{6}, {7, 8, 9}};
+  const GroupRequest request{1, Counting<TokenId>(1000), 3, 4, {0.5F, 0.25F, 5}, ~uint64_t{6}, {7, 8, 9}, true};
   int chunks = 0;
   const std::vector<GroupRequest> received = Carry<proto::RequestChunk>(std::vector(1000, request), &chunks);
 
@@ -54,7 +62,7 @@ TEST(Chunks, CarryEveryFieldOfARequest) {
   ASSERT_EQ(received.size(), 1000);
   const auto fields = [](const GroupRequest& r) {
     return std::tie(r.id, r.prompt, r.responses, r.max_new_tokens, r.sampling.temperature, r.sampling.top_p,
-                    r.sampling.top_k, r.key, r.synthetic_lengths);
+                    r.sampling.top_k, r.key, r.synthetic_lengths, r.urgent);
   };
   EXPECT_TRUE(fields(received.back()) == fields(request));
 }

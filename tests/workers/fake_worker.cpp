@@ -32,8 +32,8 @@ void Misbehave() {
   }
 }
 
-std::unique_ptr<Engine> Create(const JobShapes& shapes, const JobWeights& weights, const EngineSettings&,
-                               StopRule stop_rule, const Seat&) {
+std::unique_ptr<Engine> Create(const JobShapes& shapes, const JobWeights& weights, const EngineSettings& settings,
+                               StopRule stop_rule, const Seat& seat) {
   for (const auto& folder : {weights.policy, weights.value, weights.teacher}) {
     if (folder && !exists(*folder)) throw InputError(folder->string() + " has no weights");
   }
@@ -46,7 +46,8 @@ std::unique_ptr<Engine> Create(const JobShapes& shapes, const JobWeights& weight
                                                        const Tokens& tokens) mutable {
         if (std::exchange(first, false)) Misbehave();
         return stop_rule(request, index, tokens);
-      });
+      },
+      settings, seat);
 }
 
 void AtExit() {
@@ -59,5 +60,5 @@ void AtExit() {
 
 int main() {
   std::atexit(reins::AtExit);
-  return reins::RunWorker(reins::Create);
+  return reins::RunWorker({reins::testing::FakeEngine::Survey, reins::Create});
 }

@@ -69,17 +69,16 @@ TEST(StopRule, EndsASyntheticResponseAtItsLengthAlone) {
 class EngineThreadTest : public ::testing::Test {
  protected:
   void Load() {
-    thread_.Load([] { return std::make_unique<FakeEngine>(MakeStopRule({}, {}, nullptr)); });
+    thread_.Load({MakeStopRule({}, {}, nullptr)},
+                 [](const StopRule& rule) { return std::make_unique<FakeEngine>(rule); });
   }
 
   void Submit(TokenId first_token, int groups = 1) {
-    thread_.Call([&](Engine& engine) {
-      for (int i = 0; i < groups; ++i) engine.Submit({.prompt = {first_token}});
-    });
+    thread_.Submit(std::vector<GroupRequest>(groups, {.prompt = {first_token}}));
   }
 
   void AwaitIdle() {
-    thread_.CallWhenIdle([](Engine& engine) { engine.Score(Role::kPolicy, {}); });
+    thread_.CallToTrain([](Engine& engine) { engine.Score(Role::kPolicy, {}); });
   }
 
   EngineThread thread_;
@@ -109,6 +108,18 @@ TEST_F(EngineThreadTest, TakesRequestsWhileItGenerates) {
   std::vector<GeneratedGroup> groups;
   while (groups.empty()) groups = thread_.TakeGenerated(Seconds(1)).groups;
   EXPECT_EQ(groups.at(0).responses.at(0).tokens, Tokens{5});
+}
+
+TEST_F(EngineThreadTest, HoldsStillAfterARoundSoThatTheNextCallComesAtAKnownStep) {
+  Load();
+  thread_.Submit({{.prompt = {FakeEngine::kNeverFinish}}, {.prompt = {5}, .responses = 3}}, /*round=*/7);
+  EngineThread::Headway last;
+  while (last.round == 0) {
+    for (const EngineThread::Headway& headway : thread_.TakeGenerated(Seconds(1)).headway) last = headway;
+  }
+  EXPECT_EQ(std::pair(last.round, last.ended_responses), (std::pair<int64_t, int64_t>(7, 3)));
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  thread_.Call([](Engine& engine) { EXPECT_EQ(engine.Usage().decode_steps, EngineThread::kRoundSteps); });
 }
 
 TEST_F(EngineThreadTest, RepeatsAFailedDecodeStepToEveryCaller) {
