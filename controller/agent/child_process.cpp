@@ -77,6 +77,9 @@ ChildProcess::Connection::~Connection() {
 }
 
 ChildProcess::ChildProcess(Start start) : lifeline_(SOCK_SEQPACKET), log_(SOCK_STREAM) {
+  // The orders of a job with thousands of workers are one packet, and too large for the default.
+  constexpr int kLargestPacket = 1 << 20;
+  setsockopt(lifeline_.ours, SOL_SOCKET, SO_SNDBUF, &kLargestPacket, sizeof(kLargestPacket));
   const int launch = memfd_create("launch", MFD_CLOEXEC);
   const absl::Cleanup close_launch = [&] { close(launch); };
   if (pwrite(launch, start.launch.data(), start.launch.size(), 0) != std::ssize(start.launch)) {

@@ -55,6 +55,27 @@ TEST(Queue, FillsTheFullestNodeButAvoidsTheOneThatFailed) {
   EXPECT_EQ(Queue().Place({{.id = 1, .avoided_node = "b"}}, {nodes[1]}).starts.at(1).at(0).node(), "b");
 }
 
+TEST(Queue, AGroupOfGeneratorsSpansNodesOnlyIfNoneHasRoom) {
+  const auto nodes_of = [](const std::vector<OpenNode>& nodes) {
+    const WaitingJob more{.id = 1, .nodes = 0, .generators = 4, .least_generators = 2, .group_size = 2};
+    std::string names;
+    Placements placements = Queue().Place({more}, nodes);
+    for (const proto::Generator& generator : placements.generators[1]) names += generator.node();
+    return names;
+  };
+  EXPECT_EQ(nodes_of({Node("a", 8, 3), Node("b", 8, 8), Node("c", 8, 5)}), "cccc");
+  EXPECT_EQ(nodes_of({Node("a", 8, 1), Node("b", 8, 3), Node("c", 8, 3)}), "bbcc");
+  EXPECT_EQ(nodes_of({Node("a", 8, 1), Node("b", 8, 3)}), "bbab");
+  EXPECT_EQ(nodes_of({Node("a", 8, 3)}), "aa");
+}
+
+TEST(Queue, DevicesAreKeptForAGroupOfGeneratorsOnlyIfItCouldEverStart) {
+  WaitingJob more{.id = 1, .nodes = 0, .generators = 4, .least_generators = 4, .group_size = 4, .devices_held = 4};
+  EXPECT_THAT(ReasonOf(Queue().Place({more, {2}}, {Node("a", 8, 2)}), 2), HasSubstr("kept for job 1"));
+  more.devices_held = 6;
+  EXPECT_THAT(Queue().Place({more, {2}}, {Node("a", 8, 2)}).starts, ElementsAre(Key(2)));
+}
+
 // Urgent small jobs keep coming, faster than the cluster can take them.
 TEST(Queue, NoJobStarvesAndNoDeviceIsGivenTwice) {
   EXPECT_TRUE(rc::check([](uint32_t seed) {

@@ -1,4 +1,4 @@
-// The controller's decisions, on a fake clock, with the test in the agents' place.
+// The controller's decisions about jobs of one worker, and about nodes.
 
 #include <SQLiteCpp/Database.h>
 #include <gmock/gmock.h>
@@ -6,11 +6,8 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "controller/driver/watchdog.h"
-#include "controller/service/controller.h"
-#include "proto/heartbeat.h"
 #include "proto/lifeline.h"
-#include "tests/support/fake_clock.h"
-#include "tests/support/files.h"
+#include "tests/controller/fake_agent.h"
 
 namespace reins {
 namespace {
@@ -19,98 +16,10 @@ namespace fs = std::filesystem;
 using proto::Job;
 using Result = proto::DriverState::Result;
 using ::testing::AllOf;
+using testing::FakeAgent;
 using ::testing::HasSubstr;
+using testing::ServiceTest;
 using ::testing::ThrowsMessage;
-
-// It reports what the test writes into `report`, and takes up what it is ordered to launch.
-struct FakeAgent {
-  FakeAgent(const std::string& name, const std::string& instance, proto::DeviceKind kind = proto::CUDA) {
-    report.set_protocol(kProtocol);
-    report.set_instance(instance);
-    report.mutable_node()->set_name(name);
-    report.mutable_node()->set_kind(kind);
-    report.mutable_node()->add_devices();
-  }
-
-  proto::NodeOrders Sync(Controller& controller) {
-    report.set_sequence(report.sequence() + 1);
-    proto::NodeOrders orders = controller.Sync(report);
-    if (report.attempts_size() == 1 && (orders.attempts().empty() || orders.attempts(0).id() != Attempt().id()) &&
-        Attempt().done()) {
-      report.clear_attempts();
-    }
-    for (const proto::AttemptOrders& order : orders.attempts()) {
-      if (!order.has_launch()) continue;
-      launch = order.launch();
-      report.add_attempts()->set_id(order.id());
-      *Attempt().mutable_devices() = launch.devices();
-    }
-    return orders;
-  }
-
-  proto::AttemptReport& Attempt() { return *report.mutable_attempts(report.attempts_size() - 1); }
-
-  void End(Controller& controller, Result::Kind kind, int64_t checkpoint_step = 0) {
-    proto::DriverState& driver = *Attempt().mutable_driver();
-    driver.mutable_progress()->set_log_folder("/logs/exp_" + std::to_string(launch.number()));
-    driver.mutable_progress()->set_checkpoint_step(checkpoint_step);
-    driver.mutable_result()->set_kind(kind);
-    if (kind > Result::DEADLINE) driver.mutable_result()->set_message("the cause");
-    Attempt().set_done(true);
-    Sync(controller);
-  }
-
-  proto::NodeReport report;
-  proto::AttemptLaunch launch;
-};
-
-class ServiceTest : public ::testing::Test {
- protected:
-  ServiceTest() {
-    clock_.Advance(Seconds(1000));
-    Restart();
-  }
-
-  ControllerSettings Settings() const {
-    return {Store(), Seconds(20), [](const std::string&) {}, [](const proto::Progress&, const std::string&) {}};
-  }
-  fs::path Store() const { return folder_.path() / "jobs.sqlite"; }
-
-  void Restart() {
-    controller_.reset();
-    controller_ = std::make_unique<Controller>(Settings(), clock_, clock_);
-    controller_->Close();  // So that it holds no call.
-  }
-
-  static proto::Submission Submission(const std::string& key, const std::string& checkpointing = "") {
-    proto::Submission submission;
-    submission.set_key(key);
-    submission.set_working_directory("/work");
-    submission.add_variables("HF_TOKEN=secret");
-    submission.set_resolved_config(
-        "{sft: {}, policy: {model_name: a/b}, data: {train: {dataset_name: arithmetic}}, "
-        "checkpointing: {checkpoint_dir: /results/" +
-        key + ", " + checkpointing + "}}");
-    return submission;
-  }
-
-  uint64_t Submit(const std::string& key) { return controller_->Submit(Submission(key)).id(); }
-  Job::State StateOf(uint64_t id) { return controller_->Get(id).state(); }
-
-  void Pass(int seconds, const std::vector<FakeAgent*>& living) {
-    for (int i = 0; i < seconds; ++i) {
-      clock_.Advance(Seconds(1));
-      controller_->Tick();
-      for (FakeAgent* agent : living) agent->Sync(*controller_);
-    }
-  }
-
-  testing::TempFolder folder_;
-  testing::FakeClock clock_;
-  std::unique_ptr<Controller> controller_;
-  FakeAgent a_{"a", "first"};
-  FakeAgent b_{"b", "second"};
-};
 
 TEST_F(ServiceTest, ARepeatedSubmissionMakesOneJobEvenAcrossARestart) {
   EXPECT_EQ(Submit("one"), 1);
