@@ -28,7 +28,7 @@ class Grpo final : public RolloutAlgorithm {
     AddAdvantages(batch, config().advantages);
     Metrics metrics = GroupMetrics(batch, config().advantages);
     ClipAdvantages(batch, config().advantages);
-    metrics.merge(AdvantageMetrics(batch, batch.per_token.at(column::kTokenMask)));
+    metrics.merge(AdvantageMetrics(batch, LossMask(batch, /*masked_samples_too=*/true)));
     return metrics;
   }
 };

@@ -26,7 +26,11 @@ double ExplainedVariance(Metrics& critic) {
 
 void RequireSurvivors(const Batch& batch, const Metrics& masking, bool async) {
   const auto masked = masking.find("num_masked_seqs_by_logprob_error");
-  if (masked == masking.end() || masked->second == 0 || std::ranges::count(LossMask(batch), 1.0F) > 0) return;
+  if (masked == masking.end() || masked->second == 0) return;
+  const LossMask mask(batch);
+  for (size_t sample = 0; sample < batch.samples.size(); ++sample) {
+    if (mask.Count(sample) > 0) return;
+  }
   throw Error(
       absl::StrCat("ppo.seq_logprob_error_threshold masked every sample of the step. The smallest error was ",
                    masking.at("min_seq_mult_prob_error"), ": raise the threshold above that",

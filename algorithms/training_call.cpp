@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <numeric>
 
 #include "base/error.h"
@@ -51,6 +52,35 @@ void RequireFinite(const char* name, double value, const Batch& batch) {
   throw Error(absl::StrCat("the ", name, " is ", value, ", which is not finite. ", cause));
 }
 
+Accumulated OptimizerStep(TrainingGroup& model, const Batch& batch, const OptimizerRates& rates) {
+  const Denominators valid = CountValid(batch);
+  model.BeginStep(valid);
+  Accumulated result = model.Accumulate(batch);
+  RequireFinite("loss", result.metrics["loss"], batch);
+  const double grad_norm = model.ApplyStep(rates).grad_norm;
+  RequireFinite("gradient norm", grad_norm, batch);
+  AddCounts(valid, result.metrics);
+  result.metrics["grad_norm"] = grad_norm;
+  return result;
+}
+
+// Each global batch is cut while the workers train on the one before.
+Accumulated OptimizerSteps(TrainingGroup& model, const Batch& batch, size_t size, const OptimizerRates& rates) {
+  const size_t samples = batch.samples.size();
+  Accumulated whole;
+  whole.scores.reserve(batch.TokenOffsets().back());
+  std::future<Batch> next;
+  for (size_t end = size; end <= samples; end += size) {
+    const Batch global_batch = next.valid() ? next.get() : batch.Slice(0, size);
+    if (end < samples) next = std::async(std::launch::async, &Batch::Slice, &batch, end, end + size);
+    const Accumulated part = OptimizerStep(model, global_batch, rates);
+    MergeMetrics(part.metrics, static_cast<double>(size) / static_cast<double>(samples), whole.metrics);
+    whole.metrics["grad_norm"] = part.metrics.at("grad_norm");
+    whole.scores.insert(whole.scores.end(), part.scores.begin(), part.scores.end());
+  }
+  return whole;
+}
+
 }  // namespace
 
 void MergeMetrics(const Metrics& part, double weight, Metrics& whole) {
@@ -68,21 +98,8 @@ void MergeMetrics(const Metrics& part, double weight, Metrics& whole) {
 Accumulated TrainOn(TrainingGroup& model, const Batch& batch, int64_t global_batch_size, const OptimizerRates& rates) {
   const int64_t samples = std::ssize(batch.samples);
   REINS_CHECK(samples % global_batch_size == 0);
-  Accumulated whole;
-  for (int64_t begin = 0; begin < samples; begin += global_batch_size) {
-    const Batch global_batch = batch.Slice(begin, begin + global_batch_size);
-    const Denominators valid = CountValid(global_batch);
-    model.BeginStep(valid);
-    Accumulated part = model.Accumulate(global_batch);
-    RequireFinite("loss", part.metrics["loss"], global_batch);
-    const double grad_norm = model.ApplyStep(rates).grad_norm;
-    RequireFinite("gradient norm", grad_norm, global_batch);
-
-    AddCounts(valid, part.metrics);
-    MergeMetrics(part.metrics, static_cast<double>(global_batch_size) / static_cast<double>(samples), whole.metrics);
-    whole.metrics["grad_norm"] = grad_norm;
-    whole.scores.insert(whole.scores.end(), part.scores.begin(), part.scores.end());
-  }
+  Accumulated whole = samples == global_batch_size ? OptimizerStep(model, batch, rates)
+                                                   : OptimizerSteps(model, batch, global_batch_size, rates);
   whole.metrics["lr"] = rates.learning_rate;
   whole.metrics["wd"] = rates.weight_decay;
   return whole;

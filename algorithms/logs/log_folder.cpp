@@ -117,7 +117,10 @@ void LogFolder::AddSamples(const std::string& kind, int64_t step, std::shared_pt
   if (writing.valid()) writing.get();
   writing = std::async(std::launch::async,
                        [rollout = std::move(rollout), file = path_ / absl::StrCat(kind, "_data_step", step, ".jsonl"),
-                        most = most_sample_bytes_] { WriteSampleLog(*rollout, file, most); });
+                        most = most_sample_bytes_]() mutable {
+                         WriteSampleLog(*rollout, file, most);
+                         rollout.reset();  // Or the future would hold it through all of the next step.
+                       });
 }
 
 void LogFolder::WaitForSamples() {

@@ -8,6 +8,7 @@
 
 #include "algorithms/rollouts/batch_columns.h"
 #include "base/error.h"
+#include "base/parallel.h"
 
 namespace reins {
 namespace {
@@ -52,11 +53,9 @@ void AppendGroup(std::span<const float> rewards, const AdvantageConfig& config, 
   }
 }
 
-Moments MomentsWhere(std::span<const float> values, std::span<const float> mask) {
+Moments MomentsWhere(std::span<const float> values, const LossMask& mask) {
   Moments moments;
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (mask[i] != 0) moments = moments + Moments{1, values[i]};
-  }
+  mask.ForEach([&](int64_t t) { moments = moments + Moments{1, values[t]}; });
   return moments;
 }
 
@@ -78,15 +77,24 @@ double EstimateKl(double log_prob, double reference, const RewardKl& kl) {
   return Clamped(kl.estimator == KlEstimator::kK2 ? gap * gap / 2 : std::expm1(gap) - gap, kl.output_clamp);
 }
 
-void ChargeKl(const Batch& batch, const AdvantageConfig& config, std::span<float> per_token) {
-  if (!config.reward_kl) return;
-  const RewardKl& kl = *config.reward_kl;
-  const std::vector<float>& previous = batch.per_token.at(column::kPreviousLogProb);
-  const std::vector<float>& reference = batch.per_token.at(column::kReferenceLogProb);
-  for (size_t t = 0; t < per_token.size(); ++t) {
-    per_token[t] -= static_cast<float>(kl.penalty * EstimateKl(previous[t], reference[t], kl));
+// What KL in the reward takes from each token's.
+class KlCharge {
+ public:
+  KlCharge(const Batch& batch, const AdvantageConfig& config) : kl_(config.reward_kl) {
+    if (!kl_) return;
+    previous_ = batch.per_token.at(column::kPreviousLogProb);
+    reference_ = batch.per_token.at(column::kReferenceLogProb);
   }
-}
+
+  float At(size_t t) const {
+    return kl_ ? static_cast<float>(kl_->penalty * EstimateKl(previous_[t], reference_[t], *kl_)) : 0;
+  }
+
+ private:
+  std::optional<RewardKl> kl_;
+  std::span<const float> previous_;
+  std::span<const float> reference_;
+};
 
 // Each part is compared within its group on its own, so that one with a wide spread cannot drown the others.
 std::vector<float> Gdpo(const Batch& batch, const AdvantageConfig& config) {
@@ -104,7 +112,8 @@ std::vector<float> Gdpo(const Batch& batch, const AdvantageConfig& config) {
     const Advantages own = GroupAdvantages(batch.per_sample.at(parts[part]), batch.samples, config);
     for (size_t i = 0; i < sums.size(); ++i) sums[i] += static_cast<float>(weights[part] * own.values[i]);
   }
-  const Moments all = MomentsWhere(sums, std::vector<float>(sums.size(), 1));
+  Moments all;
+  for (const float sum : sums) all = all + Moments{1, sum};
   Standardize(sums, all.mean, all.Deviation() > kRoundingResidue ? all.Deviation() : 1);
   return OverTokens(batch, sums);
 }
@@ -116,45 +125,49 @@ std::vector<float> ReinforcePlusPlus(const Batch& batch, const AdvantageConfig& 
                   .values;
   }
   std::vector<float> advantages = OverTokens(batch, rewards);
-  ChargeKl(batch, config, advantages);
+  const KlCharge charge(batch, config);
+  for (size_t t = 0; t < advantages.size(); ++t) advantages[t] -= charge.At(t);
   return Whitened(std::move(advantages), batch);
 }
 
-double PolicyLambda(const GaeConfig& gae, std::span<const float> mask) {
+double PolicyLambda(const GaeConfig& gae, const LossMask& mask, size_t sample) {
   if (gae.length_adaptive_alpha <= 0) return gae.lambda_policy;
-  return 1 - (1 / std::max(gae.length_adaptive_alpha * static_cast<double>(std::ranges::count(mask, 1.0F)), 1.0));
+  return 1 - (1 / std::max(gae.length_adaptive_alpha * static_cast<double>(mask.Count(sample)), 1.0));
 }
 
 // Masked tokens are stepped over with no discount, and a response that was cut off is not bootstrapped.
 void AddGae(Batch& batch, const AdvantageConfig& config) {
   const GaeConfig& gae = config.gae;
-  const std::vector<float> mask = LossMask(batch);
-  const std::vector<int64_t> offsets = batch.TokenOffsets();
+  const LossMask mask(batch);
+  const KlCharge charge(batch, config);
   const std::vector<float>& values = batch.per_token.at(column::kPreviousValue);
-  std::vector<float> token_rewards(mask.size());
-  ChargeKl(batch, config, token_rewards);
 
-  std::vector<float> advantages(mask.size());
-  std::vector<float> returns(mask.size());
-  for (size_t i = 0; i < batch.samples.size(); ++i) {
-    const double lambda_policy = PolicyLambda(gae, std::span(mask).subspan(offsets[i], offsets[i + 1] - offsets[i]));
+  std::vector<float> advantages(values.size());
+  std::vector<float> returns(values.size());
+  ForEachInParallel(batch.samples.size(), [&](size_t i) {
+    const double lambda_policy = PolicyLambda(gae, mask, i);
     double to_come = batch.per_sample.at(column::kReward)[i];  // Before the last token, the next value, discounted.
     double for_policy = 0;
     double for_value = 0;
-    for (int64_t t = offsets[i + 1]; t-- > offsets[i];) {
-      if (mask[t] == 0) continue;
-      const double surprise = token_rewards[t] + to_come - values[t];
+    const auto [first, end] = mask.Places(i);
+    for (int64_t t = end; t-- > first;) {
+      if (mask.At(i, t) == 0) continue;
+      const double surprise = to_come - charge.At(t) - values[t];
       for_policy = surprise + (gae.gamma * lambda_policy * for_policy);
       for_value = surprise + (gae.gamma * gae.lambda_value * for_value);
       advantages[t] = static_cast<float>(for_policy);
       returns[t] = static_cast<float>(for_value + values[t]);
       to_come = gae.gamma * values[t];
     }
-  }
+  });
   if (config.normalize_advantages) {
     const Moments valid = MomentsWhere(advantages, mask);
-    Standardize(advantages, valid.mean, std::sqrt(valid.UnbiasedVariance() + kWhiteningEpsilon));
-    for (size_t t = 0; t < mask.size(); ++t) advantages[t] *= mask[t];
+    const double deviation = std::sqrt(valid.UnbiasedVariance() + kWhiteningEpsilon);
+    ForEachInParallel(batch.samples.size(), [&](size_t i) {
+      const auto [first, end] = mask.Places(i);
+      Standardize(std::span(advantages).subspan(first, end - first), valid.mean, deviation);
+      for (int64_t t = first; t < end; ++t) advantages[t] *= mask.At(i, t);
+    });
   }
   batch.per_token[column::kAdvantage] = std::move(advantages);
   batch.per_token[column::kReturn] = std::move(returns);
@@ -197,6 +210,7 @@ void AddAdvantages(Batch& batch, const AdvantageConfig& config) {
 }
 
 void ClipAdvantages(Batch& batch, const AdvantageConfig& config) {
+  if (!config.clip_low && !config.clip_high) return;
   for (float& advantage : batch.per_token.at(column::kAdvantage)) {
     if (config.clip_low) advantage = std::max(advantage, static_cast<float>(*config.clip_low));
     if (config.clip_high) advantage = std::min(advantage, static_cast<float>(*config.clip_high));

@@ -12,17 +12,23 @@ std::vector<std::string> RewardParts(const Batch& batch) {
 
 std::vector<float> OverTokens(const Batch& batch, std::span<const float> per_sample) {
   std::vector<float> per_token;
+  per_token.reserve(batch.TokenOffsets().back());
   for (size_t i = 0; i < batch.samples.size(); ++i) {
     per_token.insert(per_token.end(), batch.samples[i].tokens.size(), per_sample[i]);
   }
   return per_token;
 }
 
-std::vector<float> LossMask(const Batch& batch) {
-  std::vector<float> mask = OverTokens(batch, batch.per_sample.at(column::kSampleMask));
-  const std::vector<float>& token_mask = batch.per_token.at(column::kTokenMask);
-  for (size_t t = 0; t < mask.size(); ++t) mask[t] *= token_mask[t];
-  return mask;
+LossMask::LossMask(const Batch& batch, bool masked_samples_too)
+    : offsets_(batch.TokenOffsets()),
+      samples_(masked_samples_too ? std::vector<float>(batch.samples.size(), 1)
+                                  : batch.per_sample.at(column::kSampleMask)),
+      tokens_(batch.per_token.at(column::kTokenMask)) {}
+
+int64_t LossMask::Count(size_t sample) const {
+  int64_t count = 0;
+  ForEach(sample, [&](int64_t /*place*/) { ++count; });
+  return count;
 }
 
 }  // namespace reins

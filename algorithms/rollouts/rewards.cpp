@@ -5,6 +5,7 @@
 
 #include "algorithms/logs/summary.h"
 #include "algorithms/rollouts/batch_columns.h"
+#include "base/parallel.h"
 
 namespace reins {
 namespace {
@@ -58,18 +59,22 @@ void MaskTruncated(Rollout& rollout, const RolloutConfig& config) {
 }
 
 Metrics MaskMismatched(Batch& batch, std::optional<double> threshold) {
-  const std::vector<float> valid = LossMask(batch);
+  const LossMask valid(batch);
   const std::vector<float>& generation = batch.per_token.at(column::kGenerationLogProb);
   const std::vector<float>& previous = batch.per_token.at(column::kPreviousLogProb);
-  const std::vector<int64_t> offsets = batch.TokenOffsets();
+  std::vector<Summary> errors(batch.samples.size());
+  ForEachInParallel(errors.size(), [&](size_t i) {
+    Summary error;
+    valid.ForEach(i,
+                  [&](int64_t t) { error.Add(std::exp(std::abs(static_cast<double>(generation[t]) - previous[t]))); });
+    errors[i] = error;
+  });
+
   Summary all;
   Summary kept;
   Summary masked_correct;
   for (size_t i = 0; i < batch.samples.size(); ++i) {
-    Summary error;
-    for (int64_t t = offsets[i]; t < offsets[i + 1]; ++t) {
-      if (valid[t] != 0) error.Add(std::exp(std::abs(static_cast<double>(generation[t]) - previous[t])));
-    }
+    const Summary& error = errors[i];
     if (error.count == 0) continue;
     all.Add(error.Mean());
     if (threshold && error.Mean() > *threshold) {

@@ -5,7 +5,6 @@
 
 #include "algorithms/logs/summary.h"
 #include "algorithms/rollouts/advantages.h"
-#include "algorithms/rollouts/batch_columns.h"
 #include "environments/math/multi_reward_environment.h"
 
 namespace reins {
@@ -86,12 +85,10 @@ std::vector<std::string> ValidationMetricNames(const JobConfig& config) {
   return names;
 }
 
-Metrics AdvantageMetrics(const Batch& batch, std::span<const float> mask) {
+Metrics AdvantageMetrics(const Batch& batch, const LossMask& mask) {
   const std::vector<float>& advantages = batch.per_token.at(column::kAdvantage);
   Summary summary;
-  for (size_t t = 0; t < advantages.size(); ++t) {
-    if (mask[t] != 0) summary.Add(advantages[t]);
-  }
+  mask.ForEach([&](int64_t t) { summary.Add(advantages[t]); });
   return {{"advantages/mean", summary.Mean()}, {"advantages/min", summary.min}, {"advantages/max", summary.max}};
 }
 

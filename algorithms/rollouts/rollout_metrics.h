@@ -2,10 +2,10 @@
 
 // NeMo RL's metrics that are computed from samples. Names lack their "train/" or "validation/".
 
-#include <span>
 #include <string>
 #include <vector>
 
+#include "algorithms/rollouts/batch_columns.h"
 #include "algorithms/rollouts/rollout.h"
 #include "spec/training.h"
 
@@ -22,7 +22,7 @@ Metrics ValidationMetrics(const Rollout& rollout);
 std::vector<std::string> ValidationMetricNames(const JobConfig& config);
 
 // Over the tokens where `mask` is not 0.
-Metrics AdvantageMetrics(const Batch& batch, std::span<const float> mask);
+Metrics AdvantageMetrics(const Batch& batch, const LossMask& mask);
 
 // The groups' baselines, and the sum of the advantages.
 Metrics GroupMetrics(const Batch& batch, const AdvantageConfig& config);
