@@ -1,13 +1,44 @@
 // Lets the Python tests drive the engine: engine_probe JOB.json writes result.json, gradients/ and weights/ beside it.
+// A job with a layout runs as a process for each rank, and the first rank of replica N > 0 writes result.N.json.
 
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <absl/strings/escaping.h>
+
+#include <csignal>
+#include <future>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "base/files.h"
 #include "engine/engine.h"
 
 namespace reins {
 namespace {
+
+class FileRendezvous final : public Rendezvous {
+ public:
+  explicit FileRendezvous(std::filesystem::path folder) : folder_(std::move(folder)) { create_directories(folder_); }
+
+  void Set(const std::string& key, const std::string& value) override { WriteFileDurably(PathOf(key), value); }
+  std::string Get(const std::string& key) override {
+    while (!exists(PathOf(key))) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    return ReadFile(PathOf(key));
+  }
+
+ private:
+  std::filesystem::path PathOf(const std::string& key) const { return folder_ / absl::WebSafeBase64Escape(key); }
+
+  std::filesystem::path folder_;
+};
+
+ParallelLayout ReadLayout(const Json& job, const char* name) {
+  const auto sizes = job.value(name, job.value("layout", Json{1, 1, 1})).get<std::array<int64_t, 3>>();
+  return {sizes[0], sizes[1], sizes[2]};
+}
 
 std::optional<double> Optional(const Json& value) {
   return value.is_null() ? std::nullopt : std::optional(value.get<double>());
@@ -71,6 +102,7 @@ EngineSettings ReadSettings(const Json& job) {
                           .policy = training};
   if (job.contains("teacher_temperature")) settings.teacher_temperature = job.at("teacher_temperature");
   if (job.contains("micro_batch_tokens")) settings.micro_batch_tokens = job.at("micro_batch_tokens");
+  settings.layouts = {.policy = ReadLayout(job, "layout"), .teacher = ReadLayout(job, "teacher_layout")};
   return settings;
 }
 
@@ -80,7 +112,7 @@ Batch ReadBatch(const Json& job) {
   return batch;
 }
 
-std::unique_ptr<Engine> MakeEngine(const Json& job, const EngineSettings& settings) {
+std::unique_ptr<Engine> MakeEngine(const Json& job, const EngineSettings& settings, const Seat& seat) {
   const auto shape_in = [](const std::filesystem::path& folder) {
     return ParseModelShape(ReadJson(folder / "config.json"), folder);
   };
@@ -92,8 +124,9 @@ std::unique_ptr<Engine> MakeEngine(const Json& job, const EngineSettings& settin
     shapes.teacher = shape_in(*weights.teacher);
   }
   std::unique_ptr<Engine> engine =
-      Engine::Create(shapes, weights, settings, [](const auto&...) { return std::nullopt; });
-  if (job.contains("state")) engine->LoadState(Role::kPolicy, job.at("state").get<std::string>());
+      Engine::Create(shapes, weights, settings, [](const auto&...) { return std::nullopt; }, seat);
+  if (job.contains("state") && !settings.mirrors_policy)
+    engine->LoadState(Role::kPolicy, job.at("state").get<std::string>());
   return engine;
 }
 
@@ -110,18 +143,24 @@ Json Generate(Engine& engine, const Batch& batch, const Sampling& sampling) {
   return generated;
 }
 
-void Probe(const std::filesystem::path& job_file) {
-  const std::filesystem::path folder = job_file.parent_path();
-  const Json job = ReadJson(job_file);
+WeightLink LinkOf(const Json& job) { return {"link", ReadLayout(job, "layout"), job.value("generators", 0)}; }
+
+void Train(const Json& job, const std::filesystem::path& folder, const Seat& seat) {
   const EngineSettings settings = ReadSettings(job);
-  const Batch batch = ReadBatch(job);
+  const ParallelLayout& layout = settings.layouts.policy;
+  const int64_t replica = seat.rank / layout.ReplicaSize();
+  const bool first = seat.rank % layout.ReplicaSize() == 0;
+  const Batch whole = ReadBatch(job);
+  const auto cuts = job.value("cuts", std::vector<size_t>{0, whole.samples.size()});
+  const Batch batch = first ? whole.Slice(cuts.at(replica), cuts.at(replica + 1)) : Batch();
   const Denominators denominators{job.at("valid_tokens"), job.at("valid_sequences"), job.at("positive_tokens")};
-  const std::unique_ptr<Engine> engine = MakeEngine(job, settings);
+  const std::unique_ptr<Engine> engine = MakeEngine(job, settings, seat);
 
   Json result{{"evaluated", engine->Evaluate(Role::kPolicy, batch, denominators).metrics}};
   if (settings.generates) {
-    result["generated"] = Generate(*engine, batch, settings.sampling);
-    result["reference_scores"] = engine->Score(Role::kReference, batch);
+    result["generated"] = Generate(*engine, whole, settings.sampling);
+    // A teacher's replicas may be others, with other samples.
+    if (!job.contains("teacher")) result["reference_scores"] = engine->Score(Role::kReference, batch);
   }
   for (int step = 0; step < job.at("steps"); ++step) {
     engine->BeginStep(Role::kPolicy, denominators);
@@ -133,9 +172,61 @@ void Probe(const std::filesystem::path& job_file) {
     }
     const Applied applied = engine->ApplyStep(Role::kPolicy, {job.at("learning_rate"), job.at("weight_decay")});
     result["grad_norms"].push_back(applied.grad_norm);
+    if (!job.contains("generators")) continue;
+    engine->SaveGenerationWeights(folder / ("sent" + std::to_string(step)));
+    // The last tensor group, whose weights are mostly the others' updates.
+    if (seat.rank >= layout.Ranks() - layout.tensor) {
+      std::async(std::launch::async, [&] { engine->SendWeights(LinkOf(job)); }).get();
+    }
   }
-  engine->SaveState(Role::kPolicy, /*with_optimizer=*/false)(folder);
-  WriteFileDurably(folder / "result.json", result.dump());
+  engine->SaveState(Role::kPolicy, job.value("with_optimizer", false))(folder);
+  const std::string name = replica == 0 ? "result.json" : "result." + std::to_string(replica) + ".json";
+  if (first) WriteFileDurably(folder / name, result.dump());
+}
+
+void Mirror(const Json& job, const std::filesystem::path& folder, const Seat& seat) {
+  EngineSettings settings = ReadSettings(job);
+  settings.mirrors_policy = true;
+  settings.layouts.policy = {.tensor = LinkOf(job).receivers};
+  const std::unique_ptr<Engine> engine = MakeEngine(job, settings, seat);
+  for (int step = 0; step < job.at("steps"); ++step) {
+    engine->ReceiveWeights(LinkOf(job), step + 1);
+    engine->SaveGenerationWeights(folder / ("received" + std::to_string(step)));
+  }
+  const Json generated = Generate(*engine, ReadBatch(job), settings.sampling);
+  if (seat.rank == 0) WriteFileDurably(folder / "mirrored.json", generated.dump());
+}
+
+// Returns the exit status of this process, which may be a rank's.
+int Probe(const std::filesystem::path& job_file) {
+  const std::filesystem::path folder = job_file.parent_path();
+  const Json job = ReadJson(job_file);
+  const int64_t trainers = ReadLayout(job, "layout").Ranks();
+  const int64_t ranks = trainers + LinkOf(job).receivers;
+  if (ranks == 1) {
+    Train(job, folder, {});
+    return 0;
+  }
+  const auto rendezvous = std::make_shared<FileRendezvous>(folder / ("rendezvous" + std::to_string(getpid())));
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    if (fork() != 0) continue;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    // NCCL lets ranks share a GPU only if it takes them for other hosts.
+    setenv("NCCL_HOSTID", std::to_string(rank).c_str(), 1);
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    setenv("NCCL_IB_DISABLE", "1", 1);
+    const bool trains = rank < trainers;
+    const Seat seat{.rank = trains ? rank : rank - trainers,
+                    .team = trains ? "trainers" : "generators",
+                    .neighbours = ranks,
+                    .rendezvous = rendezvous};
+    (trains ? Train : Mirror)(job, folder, seat);
+    return 0;
+  }
+  for (int status = 0; wait(&status) > 0;) {
+    if (status != 0) return 1;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -143,7 +234,7 @@ void Probe(const std::filesystem::path& job_file) {
 
 int main(int argc, char** argv) try {
   if (argc != 2) throw std::invalid_argument("usage: engine_probe JOB.json");
-  reins::Probe(argv[1]);
+  return reins::Probe(argv[1]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -36,12 +36,16 @@ std::optional<StopReason> StopAtZero(const GroupRequest& /*request*/, int /*inde
   return tokens.back() == 0 ? std::optional(StopReason::kStopToken) : std::nullopt;
 }
 
+void SaveTensors(const std::filesystem::path& folder, const ParameterLayout& layout, const Tensor& flat) {
+  GatherForSaving(layout, {{0, flat}}, {}, [](int64_t count) { return at::empty({count}); })(folder);
+}
+
 // Large enough that attention and every weight matter to the result, which they barely do at the usual 0.02.
 void WriteLivelyWeights(const std::filesystem::path& folder, const ModelShape& shape) {
   const ParameterTable table(shape);
   const Tensor flat = at::empty({table.elements});
-  RandomizeModel(table, flat, 0);
-  flat.slice(0, 0, table.matrix_elements).mul_(6);
+  RandomizeModel(table, {{0, flat}}, 0);
+  flat.slice(0, 0, table.buckets.back().begin).mul_(6);
   SaveTensors(folder, table, flat.to(at::kBFloat16).to(at::kFloat));
 }
 
@@ -115,7 +119,7 @@ class EngineTest : public ::testing::TestWithParam<Variant> {
     const TempFolder folder;
     engine.SaveGradients(kPolicy, folder.path());
     Tensor flat = at::empty({Trained().elements});
-    LoadTensors(folder.path(), Trained(), flat);
+    LoadTensors(folder.path(), Trained(), {{0, flat}});
     return flat;
   }
 
@@ -235,6 +239,38 @@ TEST_P(EngineTest, TrainsForTwentyStepsAtTheTightestMemoryLimitWithItsFirstGraph
   const std::vector<float>& advantages = batch.per_token.at(column::kAdvantage);
   EXPECT_GT(at::tensor(advantages).mean().item<double>(), 0.5) << "it should have learnt to draw even tokens";
   EXPECT_EQ(engine->Usage().graphs_captured, graphs);
+}
+
+// The tokens after the update follow the new weights exactly only if the cache is recomputed.
+TEST_P(EngineTest, ResponsesCarryOnAcrossATrainingStep) {
+  settings_.trains_while_generating = true;
+  const auto interrupted = [&](double learning_rate) {
+    const auto engine = MakeEngine();
+    const Batch trained = Rollout(*engine, 0, 20);
+    const Tokens prompt(70, 5);
+    engine->Submit({0, prompt, 4, 60, settings_.sampling, 3});
+    for (int step = 0; step < 10; ++step) engine->Advance();
+    if (learning_rate >= 0) Train(*engine, trained, learning_rate);
+    Batch batch{.prompts = {prompt}};
+    std::vector<float> drawn;
+    while (engine->Generating()) {
+      for (const GeneratedGroup& group : engine->Advance()) {
+        for (const Response& response : group.responses) {
+          EXPECT_EQ(response.weight_version, 0);
+          batch.samples.push_back({0, response.tokens});
+          for (size_t t = 0; t < response.tokens.size(); ++t) {
+            batch.per_token[column::kTokenMask].push_back(t >= 10 ? 1 : 0);
+            drawn.push_back(t >= 10 ? response.log_probs[t] : 0);
+          }
+        }
+      }
+    }
+    return std::pair(drawn, LargestDifference(drawn, engine->Score(kPolicy, batch)));
+  };
+  EXPECT_EQ(interrupted(0).first, interrupted(-1).first);
+  const double stale = interrupted(1e-2).second;
+  settings_.recompute_cache_after_update = true;
+  EXPECT_LT(interrupted(1e-2).second, stale / 3);
 }
 
 TEST_P(EngineTest, LoraGeneratesWithItsAdaptersAndRefersToTheBase) {

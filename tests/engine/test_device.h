@@ -10,7 +10,7 @@ namespace reins::testing {
 inline Device* Gpu() {
   static Device* const gpu = [] {
     std::string why_not;
-    return OpenCudaDevice(why_not).release();
+    return SurveyGpus(why_not).empty() ? nullptr : OpenGpu(0).release();
   }();
   return gpu;
 }

@@ -2,7 +2,9 @@
 
 import collections
 import json
+import os
 import random
+import shutil
 import subprocess
 
 import pytest
@@ -40,10 +42,10 @@ BFLOAT16_SEEDS = range(1, 7)
 SHORT_GROUPS = [(1, [2, 1]), (12, [1, 20, 7, 3])]
 
 
-def save_random_model(family, folder, scalar_head=False):
+def save_random_model(family, folder, scalar_head=False, **changes):
     """Sharded bfloat16 weights, with biases and norm weights far enough from 0 and 1 to matter."""
     torch.manual_seed(0)
-    settings = FAMILIES[family].__class__(**FAMILIES[family].to_dict())
+    settings = FAMILIES[family].__class__(**FAMILIES[family].to_dict() | changes)
     if scalar_head:
         settings.num_labels = 1
     model = model_class(scalar_head).from_config(settings)
@@ -110,14 +112,31 @@ def make_job(folder, model, sampling=None, loss=None, off_policy=False, groups=L
     return job | settings
 
 
+def read_tensors(folder):
+    return {key: tensor.clone() for file in folder.glob("*.safetensors") for key, tensor in load_file(file).items()}
+
+
 def run_engine(job, build_dir, folder):
+    """With a layout, the replicas' results are joined as one rank would give them."""
     (folder / "job.json").write_text(json.dumps(job))
-    subprocess.run([build_dir / "tests/bin/engine_probe", folder / "job.json"], check=True)
+    environment = os.environ | ({"OMP_NUM_THREADS": "1"} if "layout" in job else {})
+    subprocess.run(
+        [build_dir / "tests/bin/engine_probe", folder / "job.json"], check=True, env=environment, timeout=280
+    )
     result = json.loads((folder / "result.json").read_text())
+    for replica in range(1, job.get("layout", [1])[-1]):
+        part = json.loads((folder / f"result.{replica}.json").read_text())
+        assert part.get("grad_norms") == result.get("grad_norms")
+        for name in {"scores", "reference_scores"} & set(part):
+            result[name] += part[name]
+        for name in {"metrics", "evaluated"} & set(part):
+            for metric, value in part[name].items():
+                join = {"_min": min, "_max": max}.get(metric[-4:], sum)
+                result[name][metric] = join([result[name][metric], value]) if metric in result[name] else value
     for name in ("gradients", "weights"):
-        file = folder / name / "model.safetensors"
-        result[name] = {key: tensor.clone() for key, tensor in load_file(file).items()}
-        file.unlink()
+        result[name] = read_tensors(folder / name)
+        if not job.get("with_optimizer"):  # Or else it is a state to be loaded.
+            shutil.rmtree(folder / name, ignore_errors=True)
     return result
 
 

@@ -6,6 +6,7 @@
 #include "data/models/model.h"
 #include "engine/engine.h"
 #include "spec/checkpoint.h"
+#include "spec/config/job_layout.h"
 
 namespace reins {
 namespace {
@@ -16,7 +17,7 @@ void Resave(const std::filesystem::path& from, const std::filesystem::path& to) 
   JobWeights weights{.policy = model.folder};
   if (model.value) weights.value = model.value->folder;
   if (model.teacher) weights.teacher = model.teacher->folder;
-  const auto engine = Engine::Create(model.Shapes(), weights, MakeEngineSettings(config), nullptr);
+  const auto engine = Engine::Create(model.Shapes(), weights, TrainerSettings(config, {}), nullptr);
   for (const auto& [name, role] : {std::pair(checkpoint::kPolicy, Role::kPolicy), {checkpoint::kValue, Role::kValue}}) {
     if (!std::filesystem::exists(from / name)) continue;
     engine->LoadState(role, from / name);
