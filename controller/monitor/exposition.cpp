@@ -34,9 +34,18 @@ constexpr std::array<LoggedMetric, 9> kLoggedMetrics{{
     {"job_peak_memory_bytes", "engine/peak_memory_bytes", "The most device memory that a worker has used."},
 }};
 
-constexpr std::array kPhases{phase::kData,           phase::kGeneration,    phase::kReward,
-                             phase::kLogProbs,       phase::kAdvantages,    phase::kTraining,
-                             phase::kValueInference, phase::kValueTraining, phase::kCheckpointing};
+constexpr std::array kPhases{phase::kData,
+                             phase::kGeneration,
+                             phase::kReward,
+                             phase::kLogProbs,
+                             phase::kAdvantages,
+                             phase::kTraining,
+                             phase::kValueInference,
+                             phase::kValueTraining,
+                             phase::kCheckpointing,
+                             phase::kPrepareGeneration,
+                             phase::kExposedGeneration,
+                             phase::kWeightSync};
 
 // Built anew for each scrape, so the series of a job or node end with it.
 class Families {

@@ -6,6 +6,9 @@ const VALIDATION_TIME = "timing/validation/total_validation_time";
 // These do not overlap: reward_calculation, which falls within generation, is left out.
 const PHASES = [
   ["timing/train/generation", "Generation", palette(0)],
+  ["timing/train/exposed_generation", "Wait for generation", palette(0)],
+  ["timing/train/prepare_for_generation/total", "Weight sync", "var(--text)"],
+  ["timing/train/weight_sync", "Weight sync", "var(--text)"],
   ["timing/train/policy_and_reference_logprobs", "Log-probs", palette(3)],
   ["timing/train/value_inference", "Value inference", palette(6)],
   ["timing/train/value_training", "Value training", palette(7)],
