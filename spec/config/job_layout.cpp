@@ -91,7 +91,8 @@ class LayoutSearch {
   // If there is none, `complaint` says why the smallest would not do.
   std::optional<JobLayout> Find(Freedom freedom, std::string& complaint) const {
     JobLayout layout;
-    complaint = "the teacher's replicas and the policy's must be of sizes of which one divides the other";
+    // Only this rule can leave no candidate at all.
+    complaint = "tensor size times context size must, for one of teacher and policy, be a multiple of the other's";
     if (!FirstThatFits(TrainerCandidates(freedom), /*generator=*/false, layout, complaint)) return std::nullopt;
     const std::optional<Part> generator = Generator();
     if (!generator) return layout;
@@ -250,7 +251,7 @@ std::vector<std::string> Notices(const JobConfig& config, const LayoutSearch& se
                                      part.name, " fits with ", Sizes(sizes)));
     } else if (sizes.ReplicaSize() > named.tensor.value_or(1) * named.context.value_or(1)) {
       notices.push_back(
-          absl::StrCat("the job does not fit in smaller replicas, so ", part.name, " takes ", Sizes(sizes)));
+          absl::StrCat("the job cannot run in smaller replicas, so ", part.name, " takes ", Sizes(sizes)));
     }
   }
   const ParallelConfig& generation = config.policy.generation.parallel;
