@@ -125,6 +125,10 @@ void WorkerLink::SendHeartbeats() {
   }
   const std::lock_guard lock(mutex_);
   signs_.fault = absl::StrCat("answered no heartbeat for ", heartbeat_timeout_.count(), " s");
+  if (!signs_.heard && !address_.starts_with("unix")) {
+    absl::StrAppend(&*signs_.fault, ", and never has at ", address_,
+                    ". If the job's first node cannot reach that, give `reins agent` another --address");
+  }
 }
 
 bool WorkerLink::SendHeartbeat() {

@@ -189,7 +189,7 @@ proto::DriverOrders Attempt::Orders(const proto::StoredJob& job, const Part& par
     return worker;
   };
   for (int32_t rank = 0; rank < TrainersOf(job.job()); ++rank) {
-    orders.add_worker_addresses(list(rank, NodeOf(job.job(), rank), Worker::ACTIVE).address());
+    list(rank, NodeOf(job.job(), rank), Worker::ACTIVE);
   }
   for (const proto::Generator& generator : job.job().generators()) {
     list(generator.rank(), generator.node(), generator.leaving() ? Worker::LEAVING : Worker::ACTIVE);

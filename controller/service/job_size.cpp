@@ -76,6 +76,11 @@ void ResizeTrainers(proto::StoredJob& stored, const proto::Needs& before, std::s
     throw InputError(absl::StrCat("job ", job.id(), " saves no checkpoints, so new trainers would start it over; ",
                                   "submit it again, with checkpointing.enabled=true or at the size that you want"));
   }
+  if (stored.has_attempt() && job.needs().generators() > 0 && job.generators().empty()) {
+    throw InputError(absl::StrCat("job ", job.id(),
+                                  " has no generator, so it cannot end its step and save; add a node, ",
+                                  "or cancel, scale and resume it, which goes back to its last checkpoint"));
+  }
   const std::vector<std::string> overrides = OverridesFor(job);
   try {
     ParseJobConfig(config, overrides);

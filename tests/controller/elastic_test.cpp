@@ -352,6 +352,14 @@ TEST_F(ElasticTest, AColocatedJobHasNoGeneratorsAndOneThatSavesNothingKeepsItsTr
   EXPECT_THAT([&] { Scale({}, 2); }, ThrowsMessage<InputError>(HasSubstr("saves no checkpoints")));
 }
 
+TEST_F(ElasticTest, AJobWithNoGeneratorLeftWaitsAndKeepsItsTrainers) {
+  Begin();
+  living_.resize(1);
+  Run(100);
+  EXPECT_EQ(std::pair(StateOf(kJob), Generators().size()), std::pair(Job::RUNNING, size_t{0}));
+  EXPECT_THAT([&] { Scale({}, {}, 1); }, ThrowsMessage<InputError>(HasSubstr("cannot end its step")));
+}
+
 TEST_F(ElasticTest, NodesThatCannotReachEachOtherNeverShareAJob) {
   n2_.report.mutable_node()->set_network("the IPv4 loopback of n2");
   Begin();
