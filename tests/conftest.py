@@ -34,6 +34,13 @@ def tiny_llama(tmp_path_factory) -> Path:
 
 
 @pytest.fixture(scope="session")
+def guesser(tmp_path_factory) -> str:
+    from tests.digit_task import save_guesser
+
+    return save_guesser(tmp_path_factory.mktemp("guesser"))
+
+
+@pytest.fixture(scope="session")
 def tiny_recipe(tmp_path_factory, tiny_llama) -> Path:
     from tests.launches import write_recipe
 

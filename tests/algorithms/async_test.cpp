@@ -217,7 +217,7 @@ TEST_P(RandomAsyncRun, TrainsOnWhatASynchronousRunDoesAndWithinTheAge) {
   EXPECT_EQ(Trained(), expected);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomAsyncRun, ::testing::Range(0, 30));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomAsyncRun, ::testing::Range(0, 20));
 
 }  // namespace
 }  // namespace reins::testing

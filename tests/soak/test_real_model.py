@@ -54,6 +54,21 @@ def test_the_quickstart_gains_twenty_points_and_transformers_sees_the_same(build
     assert [before, after] == pytest.approx([accuracy[0], accuracy[-1]], abs=0.04)
 
 
+def test_an_asynchronous_quickstart_gains_twenty_points_from_stale_samples(build_dir, tmp_path):
+    # Its samples lag behind what it has learnt, so it gets a few more steps.
+    overrides = ["++grpo.async_grpo={enabled:true,max_trajectory_age_steps:2}", "grpo.max_num_steps=20"]
+    logs = train(
+        build_dir, tmp_path, "quickstart.yaml", *overrides, "++loss_fn.use_importance_sampling_correction=true"
+    )
+    lines = read_lines(logs / "metrics.jsonl")
+    before, after = lines[0]["validation/accuracy"], lines[-1]["validation/accuracy"]
+    judged = greedy_accuracy(logs / "model", read_lines(logs / "val_data_step0.jsonl"))
+    print(f"Reins: {before:.1%} to {after:.1%}; transformers at the end: {judged:.1%}")
+    assert max(line["train/max_trajectory_age"] for line in lines[1:]) == 2
+    assert after - before >= 0.2
+    assert judged == pytest.approx(after, abs=0.04)
+
+
 @pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 def test_gsm8k_samples_have_the_log_probs_that_transformers_gives_them(build_dir, public_data, tmp_path):
     data = [f"data.{entry}.data_path={public_data / 'gsm8k'}" for entry in ("train", "validation")]
