@@ -33,6 +33,9 @@ CASES = {
     "grpo-top-p": {"sampling": {"temperature": 0.8, "top_p": 0.9}},
     "gspo": {"loss": {"sequence_level_importance_ratios": True, "token_level_loss": False}, "off_policy": True},
     "ppo-value": {"loss": {"kind": "value", "cliprange": 0.5}},
+    # Rounding moves tokens across a clip, where the gradient jumps, so bfloat16 is judged on these two.
+    "grpo-on-policy": {"sampling": {"temperature": 0.8}},
+    "unclipped-value": {"loss": {"kind": "value"}},
     "rm": {"loss": {"kind": "rm"}},
     "distillation": {"loss": {"kind": "distillation", "top_k": 8}},
 }
@@ -52,7 +55,7 @@ def models(tmp_path_factory):
 @pytest.fixture
 def job_of(models, tmp_path):
     def make(case, family, device="cpu", lora=None, **settings):
-        scalar = case in ("ppo-value", "rm")
+        scalar = CASES[case].get("loss", {}).get("kind") in ("value", "rm")
         model = load(models[family, scalar], "cpu", scalar_head=scalar)
         if lora:
             settings |= add_adapters(model, lora, tmp_path / "state")
@@ -171,11 +174,11 @@ def test_state_from_four_ranks_loads_into_any_layout_unchanged(device, job_of, r
 @pytest.mark.parametrize(
     ("case", "family", "layouts"),
     [
-        ("grpo", "qwen2", [[1, 1, 2], [2, 1, 1], [1, 2, 1], [4, 1, 1], [2, 2, 1]]),
+        ("grpo-on-policy", "qwen2", [[1, 1, 2], [2, 1, 1], [1, 2, 1], [4, 1, 1], [2, 2, 1]]),
         ("grpo-top-p", "qwen3", [[2, 1, 2]]),
         ("sft", "qwen3", [[1, 1, 4]]),
         ("dpo", "qwen2", [[1, 2, 2]]),
-        ("ppo-value", "qwen2", [[2, 1, 2]]),
+        ("unclipped-value", "qwen2", [[2, 1, 2]]),
     ],
 )
 def test_nccl_ranks_err_no_more_than_bfloat16_makes_one(case, family, layouts, job_of, run, models):
@@ -192,5 +195,5 @@ def test_nccl_ranks_err_no_more_than_bfloat16_makes_one(case, family, layouts, j
         print(case, layout, "gradient error", errors[0].mean().item(), "on one rank", errors[1].mean().item())
         assert errors[0].mean() < 1.5 * errors[1].mean()
         assert errors[0].max() < 2.5 * errors[1].max()
-        if case == "grpo":
+        if case == "grpo-on-policy":
             assert relative_error(*rescore_generated(load(models[family, False], "cpu"), job, many)) < 0.03
