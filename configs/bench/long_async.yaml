@@ -8,6 +8,3 @@ grpo:
   async_grpo:
     enabled: true
     max_trajectory_age_steps: 4
-
-loss_fn:
-  use_importance_sampling_correction: true

@@ -57,9 +57,7 @@ def test_the_quickstart_gains_twenty_points_and_transformers_sees_the_same(build
 def test_an_asynchronous_quickstart_gains_twenty_points_from_stale_samples(build_dir, tmp_path):
     # Its samples lag behind what it has learnt, so it gets a few more steps.
     overrides = ["++grpo.async_grpo={enabled:true,max_trajectory_age_steps:2}", "grpo.max_num_steps=20"]
-    logs = train(
-        build_dir, tmp_path, "quickstart.yaml", *overrides, "++loss_fn.use_importance_sampling_correction=true"
-    )
+    logs = train(build_dir, tmp_path, "quickstart.yaml", *overrides)
     lines = read_lines(logs / "metrics.jsonl")
     before, after = lines[0]["validation/accuracy"], lines[-1]["validation/accuracy"]
     judged = greedy_accuracy(logs / "model", read_lines(logs / "val_data_step0.jsonl"))
