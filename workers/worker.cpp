@@ -107,7 +107,7 @@ class WorkerService final : public proto::Worker::Service {
       thread_.Call([&](Engine& engine) {
         reply->set_device(engine.DeviceName());
         reply->set_memory_plan(Describe(engine.Plan()));
-        reply->set_decode_rows(engine.Plan().decode_rows);
+        reply->set_decode_rows(std::min(engine.Plan().decode_rows, engine.Plan().cache_pages));  // Each needs a page.
       });
     });
   }

@@ -71,7 +71,8 @@ RemoteGroups::RemoteGroups(Roster& roster, const JobConfig& job, const Model& mo
                            const std::function<void()>& on_first_token)
     : colocated_(std::make_unique<ReplicaPool>(!job.rollout.async, ReplicaPool::Hooks{on_first_token})),
       trainers_(std::make_unique<RemoteTeam>(
-          roster.trainers(), [&pool = *colocated_](const RemoteTeam::Failure& failure) { pool.Fail(failure.error); })),
+          roster.trainers(), /*first_worker=*/0,
+          [&pool = *colocated_](const RemoteTeam::Failure& failure) { pool.Fail(failure.error); })),
       generates_(job.Generates()) {
   const auto [layout, notices] = ChooseLayout(job, model.Shapes(), Survey(*trainers_, job.cluster.device));
   if (const std::string words = DescribeLayout(job, layout); !words.empty()) LogInfo("Layout: " + words);

@@ -9,8 +9,12 @@
 
 namespace reins {
 
-RemoteTeam::RemoteTeam(std::vector<WorkerLink*> links, std::function<void(const Failure&)> on_failure)
-    : links_(std::move(links)), on_failure_(std::move(on_failure)), queues_(links_.size()) {
+RemoteTeam::RemoteTeam(std::vector<WorkerLink*> links, int64_t first_worker,
+                       std::function<void(const Failure&)> on_failure)
+    : links_(std::move(links)),
+      first_worker_(first_worker),
+      on_failure_(std::move(on_failure)),
+      queues_(links_.size()) {
   for (Queue& queue : queues_) threads_.emplace_back(&RemoteTeam::Serve, this, std::ref(queue));
 }
 
@@ -88,7 +92,7 @@ RemoteTeam::Failure RemoteTeam::FindCause(int64_t rank, const std::string& sympt
       return {peer, std::current_exception()};
     }
   }
-  return {rank, std::make_exception_ptr(TransientError(absl::StrCat("rank ", rank, ": ", symptom)))};
+  return {rank, std::make_exception_ptr(TransientError(absl::StrCat("worker ", first_worker_ + rank, ": ", symptom)))};
 }
 
 void RemoteTeam::Break(const Failure& failure) {

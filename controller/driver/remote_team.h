@@ -29,7 +29,8 @@ class RemoteTeam {
   };
 
   // The links must outlive it. It calls `on_failure` at most once, on any thread, with none of its locks held.
-  RemoteTeam(std::vector<WorkerLink*> links, std::function<void(const Failure&)> on_failure);
+  // `first_worker` is the rank of the first of them in the whole job.
+  RemoteTeam(std::vector<WorkerLink*> links, int64_t first_worker, std::function<void(const Failure&)> on_failure);
   ~RemoteTeam();
 
   const std::vector<WorkerLink*>& links() const { return links_; }
@@ -59,6 +60,7 @@ class RemoteTeam {
   void Break(const Failure& failure);
 
   const std::vector<WorkerLink*> links_;
+  const int64_t first_worker_;
   const std::function<void(const Failure&)> on_failure_;
   CallSet calls_;
   std::mutex inquiry_mutex_;

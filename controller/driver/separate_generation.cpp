@@ -129,12 +129,12 @@ void SeparateGeneration::FollowRoster() {
       const auto senders =
           roster_.trainers().begin() + (place % options_.policy.TensorGroups() * options_.policy.tensor);
       group->senders.assign(senders, senders + options_.policy.tensor);
-      group->team =
-          std::make_unique<RemoteTeam>(generators.links, [this, &own = *group](const RemoteTeam::Failure& failure) {
-            const std::lock_guard failing(mutex_);
-            own.failure = failure;
-            changed_.notify_all();
-          });
+      group->team = std::make_unique<RemoteTeam>(generators.links, generators.first_rank,
+                                                 [this, &own = *group](const RemoteTeam::Failure& failure) {
+                                                   const std::lock_guard failing(mutex_);
+                                                   own.failure = failure;
+                                                   changed_.notify_all();
+                                                 });
       group->life = std::thread(&SeparateGeneration::Live, this, std::ref(*group));
     }
     if (generators.leaving && !std::exchange(group->leaving, true)) {

@@ -384,7 +384,7 @@ TEST_F(GroupsTest, TheErrorOfOneRankIsToldWhileItsPeersStillWaitForIt) {
   EXPECT_THAT([&] { Start({.trainers = 2}).policy->Score(SecondReplicaGets(FakeEngine::kRefuse)); },
               ThrowsMessage<InputError>("a prompt is refused"));
   EXPECT_THAT([&] { Start({.trainers = 2}).policy->Score(SecondReplicaGets(FakeEngine::kThrow)); },
-              ThrowsMessage<TransientError>(StartsWith("rank 1: the device failed")));
+              ThrowsMessage<TransientError>(StartsWith("worker 1: the device failed")));
 }
 
 TEST_F(GroupsTest, ABrokenCollectiveDoesNotHideWhichRankDied) {

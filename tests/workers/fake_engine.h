@@ -204,7 +204,7 @@ class FakeEngine final : public Engine {
   StopRule stop_rule_;
   EngineSettings settings_;
   Seat seat_;
-  MemoryPlan plan_{.decode_rows = 8};
+  MemoryPlan plan_{.cache_pages = 64, .decode_rows = 8};
   std::vector<GroupRequest> waiting_;
   std::map<Role, Denominators> denominators_;
   double policy_weight_ = 0;
