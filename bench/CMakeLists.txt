@@ -9,3 +9,7 @@ endif()
 add_executable(service_bench service.cpp)
 set_target_properties(service_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(service_bench PRIVATE reins_controller)
+
+add_executable(driver_bench driver.cpp)
+set_target_properties(driver_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(driver_bench PRIVATE reins_checks reins_controller reins_workers)
