@@ -7,9 +7,10 @@
 namespace reins {
 namespace {
 
-// NCCL then uses the current stream, and has no work to return.
+// Asked for just before each collective. NCCL then uses the current stream, and has no work to return.
 template <typename Options>
 Options InOrder(Options options = {}) {
+  ++collectives_entered;
   options.asyncOp = false;
   return options;
 }
@@ -70,6 +71,7 @@ Tensor Group::Exchange(const Tensor& parts) const {
 
 std::function<void()> Group::BeginSumAndScatter(const Tensor& all, const Tensor& own) const {
   if (alone()) return [all, own] { own.copy_(all); };
+  ++collectives_entered;
   return [work = backend_->_reduce_scatter_base(Writable(own), Writable(all))] { Await(work); };
 }
 
