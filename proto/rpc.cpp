@@ -1,5 +1,6 @@
 #include "proto/rpc.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/support/log.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -31,6 +32,8 @@ grpc::Status ToStatus(grpc::StatusCode code, const std::exception& error) {
 void StartGrpc() {
   static std::once_flag started;
   std::call_once(started, [] {
+    // Debian's Abseil looks for deadlocks each time gRPC takes a lock, under one lock of its own for all threads.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     // Never undone, so gRPC does not shut down with its last channel. After a large write, that takes 10 seconds.
     grpc_init();
     // It would log every failed handshake, which the call's status tells better.
