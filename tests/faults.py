@@ -6,17 +6,13 @@ import os
 import random
 import shutil
 import signal
-import subprocess
 import time
-import uuid
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-import pytest
-
 from tests.clusters import Cluster
 from tests.launches import Launch, wait_until
+from tests.networks import Switch
 from tests.resumes import assert_same_end, outcomes, statuses, write_job
 
 SIGNALS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
@@ -51,39 +47,6 @@ class Jobs:
         for status in statuses(folder):
             assert status.get("error") if status["status"] == "failed" else status["status"] == "finished"
             assert status["status"] == "failed" or status["steps"] == steps
-
-
-@dataclass
-class Network:
-    """Two new network namespaces, joined by one cable and to nothing else."""
-
-    near: list[str]  # The prefix of a command that runs on the controller's side.
-    far: list[str]
-    NEAR_ADDRESS = "192.0.2.1"
-
-    def set_link(self, state: str) -> None:
-        subprocess.run([*self.near, "ip", "link", "set", "dev", "cable", state], check=True)
-
-
-@contextlib.contextmanager
-def two_namespaces():
-    def ip(words: str) -> None:
-        subprocess.run(["ip", *words.split()], check=True, capture_output=True)
-
-    near, far = (f"reins-test-{uuid.uuid4().hex[:8]}" for _ in range(2))
-    with contextlib.ExitStack() as made:
-        try:
-            for name in (near, far):
-                ip(f"netns add {name}")
-                made.callback(ip, f"netns delete {name}")
-            ip(f"-n {near} link add name cable type veth peer name cable netns {far}")
-        except (OSError, subprocess.CalledProcessError) as error:
-            pytest.skip(f"cannot make network namespaces, which takes root and iproute2: {error}")
-        for name, address in ((near, Network.NEAR_ADDRESS), (far, "192.0.2.2")):
-            ip(f"-n {name} address add {address}/24 dev cable")
-            ip(f"-n {name} link set dev cable up")
-            ip(f"-n {name} link set dev lo up")
-        yield Network(["ip", "netns", "exec", near], ["ip", "netns", "exec", far])
 
 
 def send(number: int, *pids: int) -> None:
@@ -156,10 +119,14 @@ def assert_survives(cluster: Cluster, jobs: Jobs, kind: str, moment: str, seed: 
     how, part = kind.split("-")
     steps = MANY_STEPS if kind in UNNOTICED else FEW_STEPS
     chance = random.Random(seed)
-    with two_namespaces() if how == "cut" else contextlib.nullcontext(Network([], [])) as network:
-        listen = [f"--listen={Network.NEAR_ADDRESS}:0"] if how == "cut" else []
-        controller = cluster.start_controller(*options, *listen, prefix=network.near)
-        agent = cluster.start_agent("a", prefix=network.far)
+    with contextlib.ExitStack() as stack:
+        near, far, listen = [], [], []
+        if how == "cut":
+            switch = stack.enter_context(Switch())
+            host = switch.add_host()
+            near, far, listen = switch.head.prefix, host.prefix, [f"--listen={switch.head.address}:0"]
+        controller = cluster.start_controller(*options, *listen, prefix=near)
+        agent = cluster.start_agent("a", prefix=far)
         job, folder, driver, worker = submit_and_hold(cluster, jobs, moment, steps, chance)
 
         victims = {
@@ -172,7 +139,7 @@ def assert_survives(cluster: Cluster, jobs: Jobs, kind: str, moment: str, seed: 
         }[part]
         broken_at = time.time()
         if how == "cut":
-            network.set_link("down")
+            host.set_link("down")
         else:
             send(SIGNALS[how], *victims)
         if driver not in victims:
@@ -192,14 +159,14 @@ def assert_survives(cluster: Cluster, jobs: Jobs, kind: str, moment: str, seed: 
             reported_at = logged_at(controller, cause)
         else:
             # A dead agent may be started again. Otherwise the job needs another node.
-            cluster.start_agent(chance.choice("ab") if how == "kill" else "b", prefix=network.near, wait=False)
+            cluster.start_agent(chance.choice("ab") if how == "kill" else "b", prefix=near, wait=False)
             cause = "on a was lost with its node"
             reported_at = logged_at(controller, cause)
             # The old attempt comes back while its successor starts or trains.
             time.sleep(chance.uniform(0, 1.5))
             if how == "cut":
                 logged_at(agent, "has lost its controller")
-                network.set_link("up")
+                host.set_link("up")
             elif how == "freeze":
                 send(signal.SIGCONT, *reversed(victims))
             if how != "kill":

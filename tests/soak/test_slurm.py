@@ -112,6 +112,16 @@ def test_saves_and_requeues_when_signalled_and_stays_cancelled(sbatch):
     assert [status["status"] for status in batch.statuses()] == ["stopped", "stopped"]
 
 
+def test_spreads_a_job_over_its_nodes_and_saves_when_signalled(sbatch):
+    separate = "++policy.generation.colocated={enabled:false,resources:{num_nodes:1}}"
+    batch = sbatch("--nodes=2 --time=10", "grpo.max_num_steps=1000", separate, variant="grpo")
+    batch.wait_for_a_step(launch=1)
+    assert "Starting generator 1" in batch.output
+    batch.slurm.run("scontrol", "update", f"JobId={batch.id}", "TimeLimit=5")
+    assert batch.wait_for_a_step(launch=2) == batch.statuses()[0]["steps"] + 1
+    assert batch.statuses()[0]["status"] == "stopped"
+
+
 def test_loses_no_step_to_preemption(sbatch):
     batch = sbatch("--time=30", *SLOW_STEPS, variant="grpo")
     batch.wait_for_a_step(launch=1)
