@@ -12,6 +12,8 @@ namespace {
 
 // `timeout` and `make` pass on a signal that the process group has already had, and that is one request, not two.
 constexpr Seconds kSignalEcho{0.1};
+// Slurm sends SIGTERM for the step and again for the job, and a closed terminal SIGHUP from the shell and the system.
+constexpr Seconds kTerminateEcho{5};
 constexpr Seconds kGrace = 2 * kAbortGrace;
 
 }  // namespace
@@ -45,11 +47,12 @@ std::jthread StopSignals::Relay(std::function<void()> first, std::function<void(
             LogError("ended at once, without waiting for the job");
             std::_Exit(kExitFailure);
           }
-          if (sigtimedwait(&signals, nullptr, &kPoll) < 0) continue;
+          const int signal = sigtimedwait(&signals, nullptr, &kPoll);
+          if (signal < 0) continue;
           if (!first_at) {
             first_at = clock.Now();
             first();
-          } else if (!second_at && clock.Now() - *first_at > kSignalEcho) {
+          } else if (!second_at && clock.Now() - *first_at > (signal == SIGINT ? kSignalEcho : kTerminateEcho)) {
             second_at = clock.Now();
             second();
           }

@@ -130,7 +130,7 @@ proto::NodeOrders Controller::Sync(const proto::NodeReport& report) {
     name = entry->node.name();
     if (report.sequence() > entry->sequence) Hear(*entry, report);
     if (entry->leaving && report.attempts().empty() && TenantsOf(*entry).empty()) {
-      nodes_.Remove(name);
+      nodes_.Dismiss(name);
       settings_.log(absl::StrCat("Node ", name, " has left"));
       orders.set_dismissed(true);
     }

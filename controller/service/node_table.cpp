@@ -55,6 +55,7 @@ NodeEntry* NodeTable::Admit(const proto::NodeReport& report, Seconds now) {
   for (auto& [name, entry] : entries_) {
     if (entry.instance == report.instance()) return &entry;
   }
+  if (std::ranges::count(dismissed_, report.instance()) > 0) return nullptr;
   RequireNodeName(wanted);
   if (report.node().devices().empty() || report.node().devices_size() > kMaxDevicesPerNode) {
     throw InputError(absl::StrCat("a node offers from 1 to ", kMaxDevicesPerNode, " devices"));
@@ -103,6 +104,12 @@ std::vector<std::string> NodeTable::FindLost(Seconds now) {
   }
   for (const std::string& name : forgotten) Remove(name);
   return lost;
+}
+
+void NodeTable::Dismiss(const std::string& name) {
+  dismissed_.push_back(entries_.at(name).instance);
+  if (dismissed_.size() > kMaxNodes) dismissed_.pop_front();
+  Remove(name);
 }
 
 void NodeTable::Remove(const std::string& name) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <set>
 #include <string>
@@ -35,7 +36,8 @@ class NodeTable {
   NodeEntry* Admit(const proto::NodeReport& report, Seconds now);
   // Returns those that have just been lost. Forgets those that were lost a day ago.
   std::vector<std::string> FindLost(Seconds now);
-  void Remove(const std::string& name);
+  // A report of its agent that was still on its way does not bring it back.
+  void Dismiss(const std::string& name);
 
   // Null unless that very agent is there, and not lost.
   const NodeEntry* FindLiving(const std::string& name, const std::string& instance) const;
@@ -49,12 +51,14 @@ class NodeTable {
 
  private:
   NodeEntry& Join(const proto::NodeReport& report, const std::string& name, Seconds now);
+  void Remove(const std::string& name);
   bool MayBeDead(const NodeEntry& entry, Seconds now) const;
 
   JobStore& store_;
   const Seconds timeout_;
   std::map<std::string, NodeEntry> entries_;
   std::set<std::string> drained_;
+  std::deque<std::string> dismissed_;  // The latest instances.
 };
 
 // Whether it is like a host's name, which is what makes it safe in labels and tables.

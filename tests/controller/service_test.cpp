@@ -154,6 +154,16 @@ TEST_F(ServiceTest, ANameGoesToARestartedAgentButNotToATwin) {
   EXPECT_EQ(FakeAgent("a", "restarted").Sync(*controller_).name(), "a");
 }
 
+TEST_F(ServiceTest, ALateReportDoesNotBringBackANodeThatHasLeft) {
+  Pass(1, {&a_});
+  const proto::NodeReport late = a_.report;
+  a_.report.set_leaving(true);
+  EXPECT_TRUE(a_.Sync(*controller_).dismissed());
+  controller_->Sync(late);
+  EXPECT_TRUE(controller_->Nodes().nodes().empty());
+  EXPECT_TRUE(a_.Sync(*controller_).dismissed());
+}
+
 TEST_F(ServiceTest, RefusesAGpuOfferedTwiceAnOddNameAndAnotherProtocol) {
   for (FakeAgent* agent : {&a_, &b_}) agent->report.mutable_node()->mutable_devices(0)->set_uuid("GPU-1");
   b_.report.set_age_seconds(1);
