@@ -48,7 +48,7 @@ class TrainingGroup : public ScoringGroup {
   virtual std::function<void()> BeginSave(const std::filesystem::path& folder, bool with_optimizer) = 0;
   virtual void Load(const std::filesystem::path& folder) = 0;
 
-  // Of the worker, since start-up: peak_memory_bytes, graphs_captured, decode_steps, preemptions.
+  // Since start-up: all workers' preemptions, and the most of any in peak_memory_bytes, graphs_captured, decode_steps.
   virtual Metrics Usage() = 0;
 };
 

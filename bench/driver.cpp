@@ -35,7 +35,7 @@ namespace fs = std::filesystem;
 constexpr const char* kWorkerName = "stand-in-worker";
 constexpr int64_t kVocabulary = 152'064;
 constexpr int64_t kPrompts = 2048;
-constexpr int64_t kPromptWords = 1600;  // With 8,192 new tokens each, a step has 20 million.
+constexpr int64_t kPromptWords = 2000;  // With the responses, a step has 20 million tokens.
 
 // NeMo RL's ppo-dsr1-7b-math-8n8g-megatron, on one node.
 constexpr const char* kRecipe = R"(
@@ -104,6 +104,7 @@ void WriteInputs() {
   WriteJson("model/config.json", {{"model_type", "qwen2"},
                                   {"architectures", {"Qwen2ForCausalLM"}},
                                   {"vocab_size", kVocabulary},
+                                  {"eos_token_id", StandInEngine::kEndOfText},
                                   {"hidden_size", 3584},
                                   {"intermediate_size", 18944},
                                   {"num_hidden_layers", 28},

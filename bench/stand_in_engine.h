@@ -3,6 +3,7 @@
 #include <deque>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/memory_size.h"
 #include "base/random.h"
@@ -10,10 +11,12 @@
 
 namespace reins {
 
-// An engine that takes no time, and whose results are as large and as irregular as a real one's. Every response runs to
-// its limit.
+// An engine that takes no time, and whose results are as large and as irregular as a real one's. A response ends
+// within a tenth of its limit.
 class StandInEngine final : public Engine {
  public:
+  static constexpr TokenId kEndOfText = 0;
+
   static DeviceBudget Survey(DeviceChoice, const Seat&) { return {.cuda = true, .bytes = 79 * kGiB}; }
 
   StandInEngine(const JobShapes& shapes, const EngineSettings& settings, StopRule stop_rule)
@@ -36,10 +39,13 @@ class StandInEngine final : public Engine {
     const GroupRequest& request = waiting_.front();
     std::vector<GeneratedGroup> finished(1, {request.id});
     for (int index = 0; index < request.responses; ++index) {
-      const auto begin = static_cast<int64_t>(SubKey(request.key, index) % (tokens_.size() / 2));
-      const int64_t end = begin + request.max_new_tokens;
+      const uint64_t draw = SubKey(request.key, index);
+      const auto begin = static_cast<int64_t>(draw % (tokens_.size() / 2));
+      const int64_t end =
+          begin + request.max_new_tokens - static_cast<int64_t>(draw % CeilDiv(request.max_new_tokens, 10));
       Response& response = finished[0].responses.emplace_back();
       response.tokens.assign(tokens_.begin() + begin, tokens_.begin() + end);
+      response.tokens.back() = kEndOfText;
       response.log_probs.assign(log_probs_.begin() + begin, log_probs_.begin() + end);
       response.weight_version = weight_version_;
       response.stop_reason = stop_rule_(request, index, response.tokens).value_or(StopReason::kLength);

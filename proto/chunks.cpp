@@ -45,7 +45,7 @@ void Extend(google::protobuf::RepeatedField<T>* field, const Values& values) {
   // Add() would copy value by value.
   const int size = static_cast<int>(values.size());
   field->Reserve(field->size() + size);
-  std::ranges::copy(values, field->AddNAlreadyReserved(size));
+  std::copy_n(values.data(), size, field->AddNAlreadyReserved(size));
 }
 
 template <typename T>

@@ -1,9 +1,11 @@
 #include "controller/driver/driver.h"
 
 #include <absl/strings/str_cat.h>
+#include <malloc.h>
 #include <poll.h>
 #include <unistd.h>
 
+#include <climits>
 #include <thread>
 
 #include "algorithms/job.h"
@@ -32,6 +34,16 @@ Result MakeResult(Result::Kind kind, const std::string& message = "") {
   result.set_kind(kind);
   result.set_message(message.substr(0, kMaxErrorBytes));
   return result;
+}
+
+// There are three threads for each worker. With glibc's eight arenas for each core, memory that one of them has freed
+// is of no use to the others, and a job with 64 workers grows by 300 MB a step.
+void ShareArenas() { mallopt(M_ARENA_MAX, 4); }
+
+// By default each step would map its columns afresh, and faulting their pages in costs more than filling them.
+void KeepMemoryBetweenSteps() {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
 }
 
 // The main thread runs the job, and a second one keeps watch: it talks to the agent, and can end the process however
@@ -79,6 +91,7 @@ class Driver {
         Change(
             [](proto::DriverState& state) { state.mutable_progress()->set_first_token_at(WallClock().Now().count()); });
       });
+      KeepMemoryBetweenSteps();
       training_ = true;
       Change([&](proto::DriverState& state) { state.mutable_progress()->set_device(loaded.device()); });
       LogInfo((config.Trains() ? "Training on " : "Evaluating on ") + loaded.device() + ": " + loaded.memory_plan());
@@ -193,6 +206,9 @@ class Driver {
 
 }  // namespace
 
-void RunDriver() { Driver(AcceptLaunch("reins driver")).Run(); }
+void RunDriver() {
+  ShareArenas();
+  Driver(AcceptLaunch("reins driver")).Run();
+}
 
 }  // namespace reins

@@ -48,7 +48,7 @@ class ScoreScatter {
     while (!scores.empty()) {
       if (Done()) throw Error("a worker gave more scores than it was asked for");
       const auto count = std::min<int64_t>(std::ssize(scores), end_ - next_);
-      std::ranges::copy(scores.first(count), whole_.begin() + next_);
+      std::copy_n(scores.data(), count, whole_.data() + next_);
       next_ += count;
       scores = scores.subspan(count);
     }
@@ -169,8 +169,12 @@ Accumulated RemoteTraining::AskAbout(const Batch& batch, Method method, const Na
 
 std::vector<float> RemoteTraining::Score(const Batch& batch) { return AskAbout(batch, &Stub::Score, {}).scores; }
 
+// It has no result, so the next call need not wait for the slowest rank's, and tells of any failure.
 void RemoteTraining::BeginStep(const Denominators& denominators) {
-  AskAll(trainers_, &Stub::BeginStep, StepOf(options_.role, denominators));
+  trainers_.Post(0, std::ssize(trainers_.links()),
+                 [step = StepOf(options_.role, denominators), calls = trainers_.calls()](int64_t, WorkerLink& link) {
+                   Ask(link, calls, &Stub::BeginStep, step);
+                 });
 }
 
 Accumulated RemoteTraining::Accumulate(const Batch& batch) { return AskAbout(batch, &Stub::Accumulate, LossColumns()); }
