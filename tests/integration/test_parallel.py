@@ -23,7 +23,9 @@ STEPS = 3
 
 def layout(ranks: int, tensor: int = 1, context: int = 1, of: str = "policy") -> list[str]:
     sizes = {"tensor": tensor, "context": context}
-    return [f"++cluster.gpus_per_node={ranks}"] + [f"++{of}.dtensor_cfg.{k}_parallel_size={v}" for k, v in sizes.items()]
+    return [f"++cluster.gpus_per_node={ranks}"] + [
+        f"++{of}.dtensor_cfg.{k}_parallel_size={v}" for k, v in sizes.items()
+    ]
 
 
 def separate(generators: int, tensor: int) -> list[str]:
@@ -79,7 +81,9 @@ def test_supervised_losses_are_those_of_one_rank(run, variant, layouts):
             # An accuracy flips with the sign of a rounding error while a pair's rewards are equal.
             expected = {name: value for name, value in metrics.items() if "accuracy" not in name}
             assert spread[step].keys() == metrics.keys()
-            assert {name: spread[step][name] for name in expected} == pytest.approx(expected, rel=TOLERANCE, abs=TOLERANCE)
+            assert {name: spread[step][name] for name in expected} == pytest.approx(
+                expected, rel=TOLERANCE, abs=TOLERANCE
+            )
 
 
 @pytest.mark.parametrize(
