@@ -27,18 +27,18 @@ int32_t GeneratorsNeeded(const proto::Job& job);
 // Those that it has and can keep.
 int32_t GeneratorsStaying(const proto::Job& job, const IsClosing& closing);
 // How many more it should be given, from the time of ReplacementTime.
-int32_t GeneratorsWanted(const proto::StoredJob& job, const IsClosing& closing);
+int32_t GeneratorsWanted(const proto::StoredJob& stored, const IsClosing& closing);
 double ReplacementTime(const proto::StoredJob& job);
 bool ReplacementsHaveRunOut(const proto::StoredJob& job);
 
 // Gives them ranks. `instance_of` names a node's agent. Returns a line for the job's log.
-std::string AddGenerators(proto::StoredJob& job, const std::vector<proto::Generator>& generators,
+std::string AddGenerators(proto::StoredJob& stored, const std::vector<proto::Generator>& generators,
                           const std::function<std::string(const std::string& node)>& instance_of);
 
 // Removes those that have `ended`, with their groups. Retires groups that are spare or on a closing node, but never
 // the last. Aborts an attempt that has no generator and will get none. Returns lines for the job's log, or none if
 // nothing has changed.
-std::vector<std::string> TendGenerators(proto::StoredJob& job, const std::map<int32_t, Verdict>& ended,
+std::vector<std::string> TendGenerators(proto::StoredJob& stored, const std::map<int32_t, Verdict>& ended,
                                         const IsClosing& closing, double now);
 
 }  // namespace reins

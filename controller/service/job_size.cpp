@@ -55,11 +55,12 @@ std::vector<std::string> OverridesFor(const Job& job) {
   std::vector<std::string> overrides;
   if (const int32_t generators = GeneratorsNeeded(job); generators > 0) {
     const int32_t unit = std::lcm(per_node, GroupSize(job));
-    const int32_t generator_nodes = nodes == 1 ? 1 : (generators + unit - 1) / unit * unit / per_node;
+    const bool one_node = nodes == 1 && per_node + generators <= kMostWorkersPerNode;
+    const int32_t generator_nodes = one_node ? 1 : (generators + unit - 1) / unit * unit / per_node;
     const char* resources = "++policy.generation.colocated.resources.";
     overrides = {absl::StrCat(resources, "num_nodes=", generator_nodes),
-                 absl::StrCat(resources, "gpus_per_node=", nodes == 1 ? generators : per_node)};
-    if (nodes == 1) {
+                 absl::StrCat(resources, "gpus_per_node=", one_node ? generators : per_node)};
+    if (one_node) {
       per_node += generators;
     } else {
       nodes += generator_nodes;

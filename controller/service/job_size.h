@@ -16,7 +16,7 @@ proto::Needs NeedsOf(const ClusterConfig& cluster);
 // `config` is the submission's. A job that runs with other trainers is told to save and go back to the queue. Throws
 // InputError if the job's state or config does not allow the size. Returns a line for its log, or nothing if it had
 // that size already.
-std::string ScaleJob(proto::StoredJob& job, const proto::ScaleRequest& request, std::string_view config);
+std::string ScaleJob(proto::StoredJob& stored, const proto::ScaleRequest& request, std::string_view config);
 
 // Whether its attempt is of a new size, and has not yet ended a step.
 bool IsOnTrial(const proto::StoredJob& job);

@@ -28,7 +28,7 @@ constexpr uint64_t kJob = 1;
 // Nodes of two devices. The job has one for its trainers and two for its generators, and the fourth joins late.
 class ElasticTest : public testing::ServiceTest {
  protected:
-  void Begin(std::vector<std::string> overrides = {}) {
+  void Begin(const std::vector<std::string>& overrides = {}) {
     Pass(1, living_);
     proto::Submission submission = Submission("one");
     submission.set_resolved_config(ParseJobConfig(R"(

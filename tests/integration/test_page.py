@@ -175,6 +175,18 @@ def test_the_page_follows_a_job_through_a_restart_and_shows_its_text_as_text(clu
     expect(page.locator("figure")).to_have_count(sum(name.startswith("engine/") for name in steps[-1]))
 
 
+def test_the_page_shows_the_size_that_a_job_was_scaled_to(cluster, page, tiny_recipe):
+    url, token = start(cluster)
+    separate = "++policy.generation.colocated={enabled:false,resources:{gpus_per_node:1}}"
+    job = cluster.submit(tiny_recipe, separate, "++cluster.gpus_per_node=2")
+    cluster.run("scale", job, "--generators=3", "--nodes=2")
+    page.goto(f"{url}#token={token}")
+    expect(page.get_by_text("queued").first).to_be_visible()
+    page.goto(f"{url}#job={job}")
+    expect(page.locator("p.about")).to_contain_text("2 nodes of 1 CPU worker + 3 generators")
+    expect(page.get_by_text("0 / 3")).to_be_visible()
+
+
 def test_the_page_shows_an_evaluation(cluster, page, tiny_llama):
     url, token = start(cluster)
     cluster.start_agent("node-a")
