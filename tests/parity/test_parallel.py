@@ -183,6 +183,8 @@ def test_state_from_four_ranks_loads_into_any_layout_unchanged(device, job_of, r
 )
 def test_nccl_ranks_err_no_more_than_bfloat16_makes_one(case, family, layouts, job_of, run, models):
     job = job_of(case, family, "cuda")
+    # Returns that scatter around the values give a gradient that nearly cancels, whose error is a matter of luck.
+    job["per_token"]["return"] = [value + 1 for value in job["per_token"]["return"]]
     exact = run(job)
     assert_same(run(job, layouts[-1]), exact)
     one = run(job, precision="bfloat16")
