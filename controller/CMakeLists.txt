@@ -26,7 +26,9 @@ reins_library(controller
     driver/worker_link.cpp
     service/attempt.cpp
     service/controller.cpp
+    service/controller_scheduling.cpp
     service/controller_server.cpp
+    service/controller_view.cpp
     service/generators.cpp
     service/job_life.cpp
     service/job_size.cpp

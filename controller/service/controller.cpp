@@ -1,11 +1,9 @@
 #include "controller/service/controller.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "controller/job_words.h"
@@ -18,30 +16,10 @@ namespace {
 
 using proto::Job;
 
-constexpr int kMostListed = 1000;
-constexpr Seconds kFollowPatience{3};
-
 // Without the lines that it quotes, or the sentence that leads to them.
 std::string Headline(const std::string& text) {
   const std::string line = text.substr(0, text.find('\n'));
   return line.ends_with(':') ? line.substr(0, line.rfind(". ")) : line;
-}
-
-// A job that has run before can do with one group of generators.
-WaitingJob StartOf(const proto::StoredJob& stored, proto::DeviceKind kind) {
-  const Job& job = stored.job();
-  const bool interrupted = job.started_at() > 0;
-  const int32_t generators = GeneratorsNeeded(job);
-  return {.id = job.id(),
-          .priority = job.priority(),
-          .interrupted = interrupted,
-          .kind = kind,
-          .nodes = job.needs().nodes(),
-          .devices_per_node = job.needs().devices_per_node(),
-          .avoided_node = stored.avoided_node(),
-          .generators = generators,
-          .least_generators = interrupted ? std::min(generators, GroupSize(job)) : generators,
-          .group_size = GroupSize(job)};
 }
 
 }  // namespace
@@ -297,120 +275,6 @@ void Controller::ReviewGenerators(uint64_t id) {
   }
 }
 
-void Controller::Schedule() {
-  // A job that leaves the choice to Reins would rather wait for a GPU than take days on CPUs.
-  proto::DeviceKind automatic = proto::ANY_DEVICE;
-  for (const auto& [name, entry] : nodes_.entries()) {
-    if (automatic != proto::CUDA) automatic = entry.node.kind();
-  }
-  const auto kind_of = [&](const Job& job) {
-    return job.needs().kind() == proto::ANY_DEVICE ? automatic : job.needs().kind();
-  };
-
-  std::unordered_map<std::string_view, uint64_t> folder_users;
-  for (const auto& [id, attempt] : attempts_) folder_users[unended_.at(id).job().checkpoint_dir()] = id;
-  std::optional<double> next_look;
-  std::vector<WaitingJob> waiting;
-  const double now = Now();
-  const auto consider = [&](WaitingJob job, double not_before) {
-    if (not_before > now) {
-      next_look = std::min(not_before, next_look.value_or(not_before));
-    } else {
-      waiting.push_back(std::move(job));
-    }
-  };
-  for (auto& [id, stored] : unended_) {
-    Job& job = *stored.mutable_job();
-    if (job.state() == Job::RUNNING) {
-      if (!stored.attempt().stop() && !ReplacementsHaveRunOut(stored)) job.clear_reason();
-      if (const std::optional<WaitingJob> more = MoreGeneratorsFor(stored)) consider(*more, ReplacementTime(stored));
-      continue;
-    }
-    const uint64_t user = folder_users.try_emplace(job.checkpoint_dir(), id).first->second;
-    if (user != id && !job.checkpoint_dir().empty()) {
-      job.set_reason(absl::StrCat("job ", user,
-                                  " has the same checkpointing.checkpoint_dir, so this one waits for it, ",
-                                  "and then goes on from its checkpoints"));
-    } else {
-      consider(StartOf(stored, kind_of(job)), stored.not_before());
-    }
-  }
-
-  Placements placements = queue_.Place(std::move(waiting), OpenNodes());
-  // Those that get generators may be left wanting more, or with some to retire.
-  if (!placements.generators.empty()) next_look = now;
-  for (const auto& [id, reason] : placements.waiting) KeepWaiting(unended_.at(id), placements.reasons[reason]);
-  for (const auto& [id, generators] : placements.generators) placements.starts.try_emplace(id);
-  for (const auto& [id, shares] : placements.starts) {
-    Start(id, kind_of(unended_.at(id).job()), shares, placements.generators[id]);
-  }
-  schedule_at_ = next_look;
-}
-
-std::optional<WaitingJob> Controller::MoreGeneratorsFor(const proto::StoredJob& job) const {
-  const int32_t wanted = GeneratorsWanted(job, ClosingNodes());
-  if (wanted == 0 || attempts_.at(job.job().id()).Ending(job)) return std::nullopt;
-  WaitingJob more = StartOf(job, job.job().needs().kind());
-  more.interrupted = GeneratorsStaying(job.job(), ClosingNodes()) < job.generators_held();
-  more.nodes = 0;
-  more.generators = wanted;
-  for (const Part& part : PartsOf(job)) {
-    const NodeEntry& entry = nodes_.entries().at(part.node);
-    more.network = entry.node.network();
-    if (nodes_.TakesJobs(entry)) more.devices_held += static_cast<int32_t>(part.devices.size());
-  }
-  return more;
-}
-
-IsClosing Controller::ClosingNodes() const {
-  return [this](const std::string& name) { return nodes_.Leaving(name) || nodes_.Drained(name); };
-}
-
-void Controller::KeepWaiting(proto::StoredJob& job, const std::string& reason) {
-  if (!job.attempt().stop()) job.mutable_job()->set_reason(reason);
-  // The last generators were kept for want of others, but a node that is leaving cannot wait.
-  for (const proto::Generator& generator : job.job().generators()) {
-    if (generator.leaving() || !nodes_.Leaving(generator.node())) continue;
-    if (MoveJob(job, absl::StrCat("node ", generator.node(), " is leaving with its last generators"))) {
-      AddToLog(job, {"Moving, because " + job.job().reason()});
-    }
-  }
-}
-
-std::vector<OpenNode> Controller::OpenNodes() const {
-  std::vector<OpenNode> open;
-  for (const auto& [name, entry] : nodes_.entries()) {
-    if (!nodes_.TakesJobs(entry)) continue;
-    const proto::Node node = Describe(entry);
-    open.push_back({name, node.kind(), node.devices_size(), {}, node.network()});
-    for (int32_t device = 0; device < node.devices_size(); ++device) {
-      if (node.devices(device).job() == 0 && !entry.in_use.contains(device)) open.back().free.push_back(device);
-    }
-  }
-  return open;
-}
-
-void Controller::Start(uint64_t id, proto::DeviceKind kind, const std::vector<proto::Share>& shares,
-                       const std::vector<proto::Generator>& generators) {
-  const auto instance_of = [&](const std::string& node) { return nodes_.entries().at(node).instance; };
-  std::vector<std::string> instances;
-  instances.reserve(shares.size());
-  for (const proto::Share& share : shares) instances.push_back(instance_of(share.node()));
-  proto::StoredJob job = unended_.at(id);
-  if (!shares.empty()) BeginAttempt(job, kind, shares, instances, Now());
-  const std::string where =
-      absl::StrCat("attempt ", job.job().attempts(), " on ", absl::StrJoin(NodesOf(job.job()), ", "));
-  const std::string added = generators.empty() ? "" : AddGenerators(job, generators, instance_of);
-  Save(job);
-
-  if (!shares.empty()) {
-    settings_.log(absl::StrCat("Job ", id, " is running: ", where));
-    if (!settings_.store) return;  // A private cluster has no other node to tell it from.
-    AddToLog(job, {"Starting " + where});
-  }
-  if (!added.empty()) AddToLog(job, {added});
-}
-
 proto::StoredJob Controller::Load(uint64_t id) {
   if (const auto found = unended_.find(id); found != unended_.end()) return found->second;
   std::optional<proto::StoredJob> job = store_.Find(id);
@@ -446,80 +310,6 @@ void Controller::AddToLog(const proto::StoredJob& job, const std::vector<std::st
   }
   losing_lines_ = false;
   logs_changed_.notify_all();
-}
-
-ClusterSummary Controller::Summary() {
-  const std::lock_guard lock(mutex_);
-  ClusterSummary summary{.jobs_in_state = store_.CountByState(), .restarts = restarts_, .failures = failures_};
-  for (const auto& [id, stored] : unended_) {
-    if (stored.job().state() == Job::RUNNING) {
-      summary.running.push_back(stored.job());
-    } else if (summary.longest_queued_since == 0 || stored.queued_at() < summary.longest_queued_since) {
-      summary.longest_queued_since = stored.queued_at();
-    }
-  }
-  return summary;
-}
-
-proto::Job Controller::Get(uint64_t id) {
-  const std::lock_guard lock(mutex_);
-  return Load(id).job();
-}
-
-proto::JobList Controller::List(const proto::ListRequest& request) {
-  if (request.limit() < 1 || request.limit() > kMostListed) {
-    throw InputError(absl::StrCat("a listing has from 1 to ", kMostListed, " jobs"));
-  }
-  proto::JobList list;
-  const std::lock_guard lock(mutex_);
-  const auto add = [&](const proto::StoredJob& stored) {
-    const auto newer = unended_.find(stored.job().id());
-    Job& job = *list.add_jobs() = (newer == unended_.end() ? stored : newer->second).job();
-    job.mutable_progress()->clear_metrics();
-  };
-  constexpr uint64_t kNewest = std::numeric_limits<int64_t>::max();
-  const uint64_t before = request.before() == 0 ? kNewest : std::min(request.before(), kNewest);
-  std::ranges::for_each(store_.Before(before, request.limit()), add);
-  // Ids count from 1, and no job is ever removed.
-  if (!list.jobs().empty() && list.jobs().rbegin()->id() > 1) list.set_before(list.jobs().rbegin()->id());
-  for (auto running = attempts_.rbegin(); request.before() == 0 && running != attempts_.rend(); ++running) {
-    if (running->first < list.before()) add(unended_.at(running->first));
-  }
-  return list;
-}
-
-proto::FollowReply Controller::Follow(const proto::FollowRequest& request) {
-  const uint64_t id = request.id();
-  std::unique_lock lock(mutex_);
-  logs_changed_.wait_for(lock, request.wait() ? kFollowPatience : Seconds(0),
-                         [&] { return closed_ || !unended_.contains(id) || store_.LastLogLine(id) > request.after(); });
-  proto::FollowReply reply;
-  *reply.mutable_job() = Load(id).job();
-  store_.ReadLog(id, request.after(), reply);
-  return reply;
-}
-
-proto::NodeList Controller::Nodes() {
-  const std::lock_guard lock(mutex_);
-  proto::NodeList list;
-  for (const auto& [name, entry] : nodes_.entries()) *list.add_nodes() = Describe(entry);
-  return list;
-}
-
-proto::Node Controller::Describe(const NodeEntry& entry) const {
-  proto::Node node = entry.node;
-  const std::vector<Tenant> tenants = TenantsOf(entry);
-  for (const auto& [id, part] : tenants) {
-    for (const int32_t device : part.devices) {
-      if (device < node.devices_size()) node.mutable_devices(device)->set_job(id);
-    }
-  }
-  if (entry.lost) {
-    node.set_state(proto::Node::LOST);
-  } else if (entry.leaving || nodes_.Drained(node.name())) {
-    node.set_state(tenants.empty() ? proto::Node::DRAINED : proto::Node::DRAINING);
-  }
-  return node;
 }
 
 }  // namespace reins
