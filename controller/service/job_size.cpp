@@ -140,4 +140,20 @@ void RevertSize(proto::StoredJob& job) {
   job.clear_former_size();
 }
 
+WaitingJob StartOf(const proto::StoredJob& stored, proto::DeviceKind kind) {
+  const proto::Job& job = stored.job();
+  const bool interrupted = job.started_at() > 0;
+  const int32_t generators = GeneratorsNeeded(job);
+  return {.id = job.id(),
+          .priority = job.priority(),
+          .interrupted = interrupted,
+          .kind = kind,
+          .nodes = job.needs().nodes(),
+          .devices_per_node = job.needs().devices_per_node(),
+          .avoided_node = stored.avoided_node(),
+          .generators = generators,
+          .least_generators = interrupted ? std::min(generators, GroupSize(job)) : generators,
+          .group_size = GroupSize(job)};
+}
+
 }  // namespace reins

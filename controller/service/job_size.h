@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "controller/service/queue.h"
 #include "proto/store.pb.h"
 
 namespace reins {
@@ -24,5 +25,8 @@ bool IsOnTrial(const proto::StoredJob& job);
 void ConfirmSize(proto::StoredJob& job);
 // Gives the trainers the size that they had.
 void RevertSize(proto::StoredJob& job);
+
+// What it asks of the queue. A job that has run before can do with one group of generators.
+WaitingJob StartOf(const proto::StoredJob& stored, proto::DeviceKind kind);
 
 }  // namespace reins
