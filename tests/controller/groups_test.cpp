@@ -66,7 +66,7 @@ cluster: {device: cpu}
 class Site {
  public:
   explicit Site(const Shape& shape)
-      : roster({access_, shape.trainers, shape.heartbeat_timeout, shape.stall_timeout}, SteadyClock().Now()),
+      : roster_({access_, shape.trainers, shape.heartbeat_timeout, shape.stall_timeout}, SteadyClock().Now()),
         watch_([this](const std::stop_token& stop) { Watch(stop); }) {
     AddWorkers(shape.trainers + shape.generators);
     Model model;
@@ -77,7 +77,7 @@ class Site {
     model.stop_token_ids = {12};
     model.value = {.shape = model.shape, .config = model.config, .folder = shape.value_weights};
     model.value->shape.scalar_head = true;
-    groups.emplace(roster, PpoJob(shape), model, [this] { ++first_tokens; });
+    groups_ = std::make_unique<RemoteGroups>(roster_, PpoJob(shape), model, [this] { ++first_tokens_; });
   }
 
   // A worker's device is its rank, which the fake engine's traces show.
@@ -98,41 +98,41 @@ class Site {
       listed.set_rank(launch.device());
       listed.set_address(told.address());
     }
-    roster.Obey(orders_);
+    roster_.Obey(orders_);
   }
 
   void Mark(int32_t rank, Listed::State state) {
     orders_.mutable_workers(rank)->set_state(state);
-    roster.Obey(orders_);
+    roster_.Obey(orders_);
   }
 
   void Signal(int32_t rank, int signal) { kill(workers_.at(rank).pid(), signal); }
 
   proto::DriverState AwaitState(const std::function<bool(const proto::DriverState&)>& holds) {
     proto::DriverState state;
-    for (roster.Report(state); !holds(state); roster.Report(state)) std::this_thread::sleep_for(Seconds(0.001));
+    for (roster_.Report(state); !holds(state); roster_.Report(state)) std::this_thread::sleep_for(Seconds(0.001));
     return state;
   }
 
- private:
-  const Access access_ = Access::Make();
-  std::deque<ChildProcess> workers_;
-  proto::DriverOrders orders_;
+  Roster& roster() { return roster_; }
+  Groups View() const { return groups_->View(); }
+  int first_tokens() const { return first_tokens_; }
 
+ private:
   void Watch(const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(Seconds(0.01))) {
-      if (const std::optional<proto::Fault> fault = roster.Look(SteadyClock().Now(), pulses)) {
-        roster.End(absl::StrCat("worker ", fault->rank(), " ", fault->how()));
+      if (const std::optional<proto::Fault> fault = roster_.Look(SteadyClock().Now(), pulses)) {
+        roster_.End(absl::StrCat("worker ", fault->rank(), " ", fault->how()));
       }
     }
   }
 
- public:
-  Roster roster;
-  std::atomic<int> first_tokens = 0;
-  std::optional<RemoteGroups> groups;
-
- private:
+  const Access access_ = Access::Make();
+  std::deque<ChildProcess> workers_;
+  proto::DriverOrders orders_;
+  Roster roster_;
+  std::atomic<int> first_tokens_ = 0;
+  std::unique_ptr<RemoteGroups> groups_;
   std::jthread watch_;
 };
 
@@ -157,7 +157,7 @@ class GroupsTest : public testing::ProcessTest {
     site_.reset();
     next_id_ = 0;
     site_ = std::make_unique<Site>(shape);
-    const Groups groups = site_->groups->View();
+    const Groups groups = site_->View();
     groups.generation->UpdateWeights();
     return groups;
   }
@@ -218,7 +218,7 @@ TEST_F(GroupsTest, GeneratesUntilAStopToken) {
   EXPECT_THAT(stopped.tokens, ElementsAre(10, 11, 12));
   EXPECT_EQ(stopped.stop_reason, StopReason::kStopToken);
   EXPECT_EQ(Generate(groups, 20).responses.at(0).stop_reason, StopReason::kLength);
-  EXPECT_EQ(site_->first_tokens, 1);
+  EXPECT_EQ(site_->first_tokens(), 1);
   EXPECT_EQ(groups.policy->Usage().at("decode_steps"), 2);
 }
 
@@ -316,7 +316,7 @@ TEST_F(GroupsTest, AFailedWriteFailsTheSaveAndNotTheWorker) {
 TEST_F(GroupsTest, ASaveFailsWhenItsLinkEnds) {
   const Groups groups = Start();
   const std::function<void()> wait = groups.policy->BeginSave(folder_.Write("state/hold", "").parent_path(), true);
-  site_->roster.End("the worker died");
+  site_->roster().End("the worker died");
   EXPECT_THAT(wait, ThrowsMessage<TransientError>("the worker died"));
   EXPECT_THAT([&] { groups.policy->Usage(); }, ThrowsMessage<TransientError>("the worker died"));
 }
@@ -337,7 +337,7 @@ TEST_F(GroupsTest, ACallMayOutlastTheHeartbeatTimeoutUntilTheLinkIsEnded) {
   const Groups groups = Start({.heartbeat_timeout = Seconds(2)});
   const std::jthread ender([&] {
     std::this_thread::sleep_for(Seconds(3));
-    site_->roster.End("enough");
+    site_->roster().End("enough");
   });
   EXPECT_THAT([&] { Generate(groups, FakeEngine::kNeverFinish); }, ThrowsMessage<Error>("enough"));
 }
@@ -478,8 +478,8 @@ TEST_F(GroupsTest, AStuckGeneratorIsGivenUpAndTheJobWaitsForAnotherWithoutStalli
   const Groups groups = Start({.generators = 1, .stall_timeout = Seconds(2)});
   groups.generation->Submit({{.prompt = {FakeEngine::kHang}}});
   const std::jthread controller([&] {
-    while (site_->roster.Starved() < Seconds(3)) std::this_thread::sleep_for(Seconds(0.01));
-    site_->roster.End("enough");
+    while (site_->roster().Starved() < Seconds(3)) std::this_thread::sleep_for(Seconds(0.01));
+    site_->roster().End("enough");
   });
   EXPECT_THAT([&] { groups.generation->Next(); }, ThrowsMessage<TransientError>("enough"));
   EXPECT_THAT(site_->AwaitState([](const auto&) { return true; }).given_up(0).how(), HasSubstr("no progress"));

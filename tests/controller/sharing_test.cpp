@@ -51,8 +51,10 @@ TEST(SplitBatch, GivesEachSampleToOneReplicaAndNoneMuchMoreThanTheMean) {
     for (int groups = Between(0, 12); groups > 0; --groups) {
       std::vector<int> lengths(static_cast<size_t>(together) * Between(1, 5));
       for (int& length : lengths) length = Between(0, 1) == 0 ? Between(0, 20) : Between(0, 400);
-      if (lengths.size() == 2 && Between(0, 1) == 0)
-        AddGroup(batch, Between(1, 200), {lengths.back()}), lengths.pop_back();
+      if (lengths.size() == 2 && Between(0, 1) == 0) {  // A pair may have two prompts.
+        AddGroup(batch, Between(1, 200), {lengths.back()});
+        lengths.pop_back();
+      }
       AddGroup(batch, Between(1, 200), lengths);
     }
 
