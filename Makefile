@@ -38,7 +38,7 @@ test: test-deps configure
 
 soak: test-deps build
 	scripts/install-deps.sh soak
-	$(PYTEST) -m soak tests/soak
+	$(PYTEST) -m soak
 
 lint: configure
 	scripts/install-deps.sh torch test lint
