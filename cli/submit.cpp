@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 #include <iostream>
+#include <thread>
 
 #include "algorithms/job.h"
 #include "base/error.h"
@@ -97,7 +98,10 @@ int Submit(const Arguments& arguments) {
   const JobClient client = Connect(arguments);
   RequireLocalData(config);
   // The job repeats any notices in its own log.
-  if (!arguments.Has("--config-only")) PrepareJob(config, [](const std::string&) {});
+  if (!arguments.Has("--config-only")) {
+    const std::jthread connecting(&JobClient::Prepare, client);
+    PrepareJob(config, [](const std::string&) {});
+  }
 
   const proto::Job job = client.Submit(std::move(submission));
   std::cout << job.id() << '\n' << std::flush;

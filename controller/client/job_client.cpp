@@ -20,6 +20,7 @@ using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Repl
 constexpr Seconds kDeadline{10};
 // Enough for a controller to be restarted.
 constexpr Seconds kPatience{3};
+constexpr Seconds kPrepareDeadline{1};
 constexpr Seconds kPause{0.25};
 
 template <typename Request, typename Reply>
@@ -87,6 +88,15 @@ bool Advance(const proto::FollowReply& reply, const JobClient::LineSink& sink, p
 
 JobClient::JobClient(const std::filesystem::path& credentials)
     : channel_(std::make_shared<ControllerChannel>(credentials)) {}
+
+void JobClient::Prepare() const {
+  static_cast<void>(channel_->Call([](const ControllerChannel::Channel& channel) {
+    grpc::ClientContext context;
+    SetDeadline(context, kPrepareDeadline);
+    proto::Job ignored;
+    return Stub(channel).Get(&context, Id(0), &ignored);
+  }));
+}
 
 proto::Job JobClient::Submit(proto::Submission submission) const {
   if (submission.key().empty()) submission.set_key(MakeToken());

@@ -19,6 +19,9 @@ class JobClient {
   explicit JobClient(const std::filesystem::path& credentials);
   explicit JobClient(std::shared_ptr<ControllerChannel> channel) : channel_(std::move(channel)) {}
 
+  // Connects, so that the first call need not. It gives up quietly after a second.
+  void Prepare() const;
+
   // A submission without a key gets a random one, so that repeating the call makes one job.
   proto::Job Submit(proto::Submission submission) const;
   proto::Job Get(uint64_t job) const;

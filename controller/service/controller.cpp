@@ -61,7 +61,8 @@ proto::Job Controller::Cancel(uint64_t id, bool at_once) {
   proto::StoredJob job = Load(id);
   CancelJob(job, at_once, Now());
   Save(job);
-  Settle();
+  // The queue can wait for the next tick, so that cancelling a whole sweep does not walk it once for each job.
+  if (job.has_attempt()) Settle();
   return Load(id).job();
 }
 

@@ -1,10 +1,10 @@
 // The part of the Controller that puts its jobs and nodes to the queue, and starts what that places.
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "controller/job_words.h"
 #include "controller/service/controller.h"
@@ -28,10 +28,11 @@ void Controller::Schedule() {
     return job.needs().kind() == proto::ANY_DEVICE ? automatic : job.needs().kind();
   };
 
-  std::unordered_map<std::string_view, uint64_t> folder_users;
+  absl::flat_hash_map<std::string_view, uint64_t> folder_users(unended_.size());
   for (const auto& [id, attempt] : attempts_) folder_users[unended_.at(id).job().checkpoint_dir()] = id;
   std::optional<double> next_look;
   std::vector<WaitingJob> waiting;
+  waiting.reserve(unended_.size());
   const double now = Now();
   const auto consider = [&](WaitingJob job, double not_before) {
     if (not_before > now) {

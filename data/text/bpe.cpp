@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "data/text/unicode.h"
 
 namespace reins {
 namespace {
+
+constexpr size_t kMergesAtOnce = 1024;
 
 // Printable Latin-1 bytes spell themselves; the other 68 are spelled U+0100 onward, in order.
 constexpr auto kByteOfCharacter = [] {
@@ -45,18 +49,30 @@ Bpe::Bpe(const TokenizerFile& file) : ignore_merges_(file.ignore_merges) {
     byte_ids_[byte] = id == kNone ? unknown : id;
   }
 
-  std::string right;
-  merges_.reserve(file.merges.size() / 2);
-  for (size_t i = 0; i < file.merges.size(); i += 2) {
-    // No text reaches a token that is spelled outside the alphabet.
-    if (!SpellingToBytes(file.merges[i], left) || !SpellingToBytes(file.merges[i + 1], right)) continue;
-    const std::pair pair(FindToken(left), FindToken(right));
-    const TokenId result = FindToken(left.append(right));
-    if (pair.first == kNone || pair.second == kNone || result == kNone) {
-      throw InputError("the merge '" + std::string(file.merges[i]) + " " + std::string(file.merges[i + 1]) +
-                       "' needs a token that model.vocab lacks");
+  // Three look-ups a merge, each a cache miss, are most of the time that loading takes.
+  struct Found {
+    std::pair<TokenId, TokenId> pair;
+    TokenId result = kNone;
+  };
+  std::vector<Found> found(file.merges.size() / 2);
+  ForEachInParallel(CeilDiv(std::ssize(found), kMergesAtOnce), [&](size_t run) {
+    std::string first;
+    std::string second;
+    for (size_t rank = run * kMergesAtOnce; rank < std::min(found.size(), (run + 1) * kMergesAtOnce); ++rank) {
+      const size_t i = 2 * rank;
+      // No text reaches a token that is spelled outside the alphabet.
+      if (!SpellingToBytes(file.merges[i], first) || !SpellingToBytes(file.merges[i + 1], second)) continue;
+      const std::pair pair(FindToken(first), FindToken(second));
+      found[rank] = {pair, FindToken(first.append(second))};
+      if (pair.first == kNone || pair.second == kNone || found[rank].result == kNone) {
+        throw InputError("the merge '" + std::string(file.merges[i]) + " " + std::string(file.merges[i + 1]) +
+                         "' needs a token that model.vocab lacks");
+      }
     }
-    merges_[pair] = {.rank = static_cast<uint32_t>(i / 2), .result = result};
+  });
+  merges_.reserve(found.size());
+  for (uint32_t rank = 0; rank < found.size(); ++rank) {
+    if (found[rank].result != kNone) merges_[found[rank].pair] = {.rank = rank, .result = found[rank].result};
   }
 }
 

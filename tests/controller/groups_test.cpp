@@ -106,7 +106,12 @@ class Site {
     roster_.Obey(orders_);
   }
 
-  void Signal(int32_t rank, int signal) { kill(workers_.at(rank).pid(), signal); }
+  void Signal(int32_t rank, int signal) {
+    const pid_t pid = workers_.at(rank).pid();
+    kill(pid, signal);
+    // Its threads may otherwise run on for a moment.
+    if (siginfo_t stopped{}; signal == SIGSTOP) waitid(P_PID, pid, &stopped, WSTOPPED | WNOWAIT);
+  }
 
   proto::DriverState AwaitState(const std::function<bool(const proto::DriverState&)>& holds) {
     proto::DriverState state;

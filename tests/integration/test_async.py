@@ -56,6 +56,13 @@ def samples_of(job, step: int) -> list[dict]:
             "ppo", [*WARM_UP, *CRITIC, setting("ppo", "recompute_kv_cache_after_weight_updates")], id="ppo-colocated"
         ),
         pytest.param("ppo", [*WARM_UP, *CRITIC, *SEPARATE], id="ppo-separate"),
+        # Weights go out to each generator when it is ready, while the trainers run collectives of their own.
+        pytest.param(
+            "grpo",
+            ["cluster.gpus_per_node=4", "policy.generation.colocated={enabled:false,resources:{gpus_per_node:2}}"],
+            id="grpo-two-and-two",
+            marks=pytest.mark.soak,
+        ),
     ],
 )
 def test_it_learns_from_every_sample_and_from_none_that_is_too_old(start, algorithm, overrides):

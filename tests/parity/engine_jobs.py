@@ -64,7 +64,7 @@ def load(folder, device, dtype=torch.float32, scalar_head=False):
 
 
 def make_job(folder, model, sampling=None, loss=None, off_policy=False, groups=LONG_GROUPS, seed=1, **settings):
-    """Random tokens with masks, and columns scattered around the model's own scores."""
+    """Random tokens, unless given, with masks, and columns scattered around the model's own scores."""
     rng = random.Random(seed)
 
     def ids(count):
@@ -72,6 +72,7 @@ def make_job(folder, model, sampling=None, loss=None, off_policy=False, groups=L
 
     prompts = [ids(length) for length, _ in groups]
     samples = [(i, ids(length)) for i, (_, lengths) in enumerate(groups) for length in lengths]
+    prompts, samples = settings.pop("prompts", prompts), settings.pop("samples", samples)
     sampling = loss_oracle.DEFAULT_SAMPLING | (sampling or {})
     loss = {"kind": "policy"} | (loss or {})
     with torch.no_grad():

@@ -95,8 +95,11 @@ def tokens_of(result):
 
 
 @pytest.mark.parametrize("case", ["sft", "dpo", "grpo", "ppo-value"])
-def test_each_kind_of_parallelism_alone_and_all_together(case, job_of, run):
-    job = job_of(case, "qwen2")
+def test_each_kind_of_parallelism_alone_and_all_together_on_a_recorded_rollout(case, job_of, run):
+    rollout = job_of("sft", "qwen2", groups=[(1, [1]), (150, [1]), (17, [1]), (40, [1])], steps=0)
+    responses = sorted((response["prompt"], response["tokens"]) for response in run(rollout)["generated"])
+    samples = [(prompt, tokens[: 24 - 3 * i]) for i, (prompt, tokens) in enumerate(responses)]
+    job = job_of(case, "qwen2", prompts=rollout["prompts"], samples=samples, micro_batch_tokens=100)
     one = run(job)
     for layout in ([1, 1, 3], [4, 1, 1], [1, 2, 1], [2, 2, 2]):
         many = run(job, layout)
@@ -108,6 +111,7 @@ def test_each_kind_of_parallelism_alone_and_all_together(case, job_of, run):
     ("case", "family", "lora", "layout"),
     [
         ("grpo", "qwen2", None, [4, 2, 1]),
+        ("dpo", "qwen2", None, [1, 2, 3]),
         ("grpo", "qwen3", None, [2, 3, 1]),
         ("grpo-top-p", "qwen3", None, [2, 2, 1]),
         ("gspo", "qwen3", None, [1, 2, 2]),
