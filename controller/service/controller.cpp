@@ -17,6 +17,9 @@ namespace {
 
 using proto::Job;
 
+// A longer one is left to the next tick, so that submitting a sweep does not walk it once for each job.
+constexpr size_t kShortQueue = 1000;
+
 // Without the lines that it quotes, or the sentence that leads to them.
 std::string Headline(const std::string& text) {
   const std::string line = text.substr(0, text.find('\n'));
@@ -50,9 +53,10 @@ proto::Job Controller::Submit(const proto::Submission& submission) {
   }
   if (unended_.size() >= kMaxUnendedJobs) throw Error(absl::StrCat("the queue is full, at ", kMaxUnendedJobs, " jobs"));
   store_.Add(submission, job);
+  job.mutable_job()->set_reason("it has just joined a long queue");
   unended_[job.job().id()] = job;
   schedule_at_ = 0;
-  Settle();
+  if (unended_.size() <= kShortQueue) Settle();
   return Load(job.job().id()).job();
 }
 
