@@ -51,7 +51,8 @@ Json ReadJson(const std::filesystem::path& path) {
 DurableFile::DurableFile(std::filesystem::path path, Readers readers)
     : path_(std::move(path)),
       unfinished_(absl::StrCat(path_.string(), ".", getpid(), ".unfinished")),
-      descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, readers == Readers::kOwner ? 0600 : 0666)) {
+      descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
+                       readers == Readers::kOwner ? 0600 : 0666)) {
   if (descriptor_ < 0) FailWriting(path_);
 }
 

@@ -12,9 +12,9 @@ inline constexpr const char* kCredentialsVariable = "REINS_CREDENTIALS";
 
 // A controller's credentials.json: where it is, and what lets a caller in.
 struct Credentials {
-  std::string address;  // HOST:PORT
-  Access access;        // Without the private key.
-  std::string page;     // http://HOST:PORT
+  std::string address;     // HOST:PORT
+  Access access;           // Without the private key.
+  std::string page;        // http://HOST:PORT
   std::string page_token;  // Lets its holder look, and no more.
 
   // Throws InputError.
