@@ -64,7 +64,7 @@ class NodeService final : public proto::Nodes::Service {
 
 }  // namespace
 
-ControllerServer::ControllerServer(ControllerSettings settings)
+ControllerServer::ControllerServer(const ControllerSettings& settings)
     : log_(settings.log),
       interval_(HeartbeatInterval(settings.heartbeat_timeout)),
       awake_(settings.heartbeat_timeout),

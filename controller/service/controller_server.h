@@ -18,7 +18,7 @@ namespace reins {
 class ControllerServer {
  public:
   // Opens the store, and throws InputError if it cannot. It sets ControllerSettings::abandoned itself.
-  explicit ControllerServer(ControllerSettings settings);
+  explicit ControllerServer(const ControllerSettings& settings);
   ~ControllerServer();
 
   // Call it once. Throws Error if it cannot listen, and may then be called again.

@@ -40,7 +40,8 @@ def test_a_fault_at_any_moment_leaves_a_true_record_and_nothing_else(launch, tin
     status = run.status["status"] if (run.log_folder / "status.json").exists() else None
     if exit_status == 0:
         assert status == "finished" or (status == "stopped" and target == "group")
-        assert (run.log_folder / "model").exists()
+        # A stop between loading and the first step has nothing to save.
+        assert (run.log_folder / "model").exists() == (run.status["steps"] > 0)
     elif exit_status == 1:
         # A driver may die between its last write and its exit.
         assert status in (None, "failed") or (status, target) == ("finished", "driver")
