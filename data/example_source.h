@@ -29,6 +29,7 @@ struct Example {
   std::shared_ptr<const Row> row;
   std::vector<Transcript> transcripts;  // One, or the chosen and then the rejected.
   bool overlong = false;                // It is too long for data.max_input_seq_length, so it is masked.
+  Images images;
 
   // In tokens, of the longer transcript.
   size_t Length() const;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,7 @@ namespace reins {
 struct Prompt {
   Tokens tokens;          // Never empty.
   bool overlong = false;  // It reaches data.max_input_seq_length, so it gets no response and is masked.
+  Images images;
 
   // A benchmark's prompts have none of these three, and have the lengths instead.
   std::shared_ptr<const Row> row;
@@ -33,12 +36,17 @@ class PromptSource {
   virtual ~PromptSource() = default;
 
   virtual int64_t size() const = 0;
-  virtual Prompt At(int64_t index) const = 0;
+  // On several cores.
+  virtual std::vector<Prompt> At(std::span<const int64_t> indices) const = 0;
+  // The ids between a reply and the next: what closes the reply, unless its own last token did, then `observed`, which
+  // are messages, and the header of the next reply. `history` is the conversation up to and with that reply.
+  virtual Tokens NextTurn(const Prompt& prompt, const Json& history, TokenId last_token, const Json& observed) const = 0;
 };
 
 // Renders one row of each sequence of roles now, so that a conversation that the template refuses throws InputError
-// here and not in the middle of training.
-std::unique_ptr<PromptSource> MakeTextPrompts(Dataset rows, const Model& model, const JobConfig& job);
+// here and not in the middle of training. `tools` has Environment::Tools by the environment's name.
+std::unique_ptr<PromptSource> MakeTextPrompts(Dataset rows, const Model& model, const JobConfig& job,
+                                              const std::map<std::string, std::string>& tools = {});
 
 // A benchmark's random ids, for all its steps, to be taken in order.
 std::unique_ptr<PromptSource> MakeSyntheticPrompts(const BenchConfig& bench, int64_t vocab, uint64_t seed);

@@ -31,7 +31,7 @@ struct EngineUsage {
 
 // Folders of safetensors. A model with none gets random weights.
 struct JobWeights {
-  std::optional<std::filesystem::path> policy, value, teacher;
+  std::optional<std::filesystem::path> policy, value, teacher, reward;
 };
 
 // Writes a saved state into an existing folder. It holds its own copy, so any thread may call it, at any later time.
@@ -71,7 +71,8 @@ struct WeightLink {
 class Engine {
  public:
   static std::unique_ptr<Engine> Create(const JobShapes& shapes, const JobWeights& weights,
-                                        const EngineSettings& settings, StopRule stop_rule, const Seat& seat = {});
+                                        const EngineSettings& settings, StopRule stop_rule, const Seat& seat = {},
+                                        TileReader read_tiles = {});
   // What PlanMemory would be given for that seat. It makes no CUDA context.
   static DeviceBudget Survey(DeviceChoice choice, const Seat& seat);
   virtual ~Engine() = default;

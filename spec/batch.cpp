@@ -39,6 +39,20 @@ Value Take(std::string_view& bytes) {
 
 }  // namespace
 
+const Images& Batch::ImagesOf(size_t prompt) const {
+  static const Images none;
+  return prompt < images.size() ? images[prompt] : none;
+}
+
+int32_t Batch::AddPrompt(Tokens tokens, const Images& its_images) {
+  if (!its_images.empty()) {
+    images.resize(prompts.size());
+    images.push_back(its_images);
+  }
+  prompts.push_back(std::move(tokens));
+  return static_cast<int32_t>(prompts.size()) - 1;
+}
+
 std::vector<int64_t> Batch::TokenOffsets() const {
   std::vector<int64_t> offsets{0};
   offsets.reserve(samples.size() + 1);
@@ -51,7 +65,8 @@ Batch Batch::Slice(size_t begin, size_t end) const {
   const std::vector<int64_t> offsets = TokenOffsets();
   Batch slice;
   for (size_t i = begin; i < end; ++i) {
-    if (i == begin || samples[i].prompt != samples[i - 1].prompt) slice.prompts.push_back(prompts[samples[i].prompt]);
+    const int32_t prompt = samples[i].prompt;
+    if (i == begin || prompt != samples[i - 1].prompt) slice.AddPrompt(prompts[prompt], ImagesOf(prompt));
     slice.samples.push_back({static_cast<int32_t>(slice.prompts.size()) - 1, samples[i].tokens});
   }
   slice.per_sample = SliceColumns(per_sample, static_cast<int64_t>(begin), static_cast<int64_t>(end));
@@ -75,6 +90,14 @@ std::string Batch::ToBytes() const {
       Put(values, bytes);
     }
   }
+  Put(images.size(), bytes);
+  for (const Images& of_prompt : images) {
+    Put(of_prompt.size(), bytes);
+    for (const Image& image : of_prompt) {
+      Put(*image.file, bytes);
+      Put(image.tiles, bytes);
+    }
+  }
   return bytes;
 }
 
@@ -88,6 +111,13 @@ Batch Batch::FromBytes(std::string_view bytes) {
     for (auto left = Take<size_t>(bytes); left > 0; --left) {
       std::vector<float>& values = (*columns)[Take<std::string>(bytes)];
       values = Take<std::vector<float>>(bytes);
+    }
+  }
+  batch.images.resize(Take<size_t>(bytes));
+  for (Images& of_prompt : batch.images) {
+    of_prompt.resize(Take<size_t>(bytes));
+    for (Image& image : of_prompt) {
+      image = {std::make_shared<const std::string>(Take<std::string>(bytes)), Take<int32_t>(bytes)};
     }
   }
   return batch;

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "spec/image.h"
+
 namespace reins {
 
 using TokenId = int32_t;
@@ -25,6 +27,12 @@ struct Batch {
   std::vector<Sample> samples;
   Columns per_sample;  // A value for each sample.
   Columns per_token;   // A value for each continuation token, sample after sample.
+  // By prompt. Prompts past its end have none, so text needs no entry.
+  std::vector<Images> images;
+
+  const Images& ImagesOf(size_t prompt) const;
+  // Returns the index of the new prompt.
+  int32_t AddPrompt(Tokens tokens, const Images& its_images);
 
   // Where each sample starts in a per-token column, and last of all the column's length.
   std::vector<int64_t> TokenOffsets() const;

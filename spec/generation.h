@@ -26,6 +26,7 @@ struct GroupRequest {
   // Benchmarks only: where each response ends, in place of stop tokens. The scheduler never reads it.
   std::vector<int32_t> synthetic_lengths;
   bool urgent = false;  // Wherever requests wait, it goes ahead of those that are not.
+  Images images;
 };
 
 enum class StopReason : uint8_t { kStopToken, kStopString, kLength };

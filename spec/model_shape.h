@@ -25,6 +25,23 @@ struct YarnRopeScaling {
       1;  // Multiplies the cosines and sines. Already worked out, where the config leaves it open.
 };
 
+// SmolVLM's SigLIP encoder, and the connector that turns its patches into the decoder's embeddings.
+struct VisionShape {
+  int64_t width = 0;
+  int64_t mlp_width = 0;
+  int64_t layers = 0;
+  int64_t heads = 0;
+  int64_t tile = 0;   // The side of a tile, in pixels.
+  int64_t patch = 0;  // The side of a patch. Pixels past the last whole one are not read.
+  int64_t merge = 0;  // A square of patches with this side becomes one token: scale_factor.
+  double norm_epsilon = 1e-6;
+  int32_t image_token = 0;
+
+  int64_t PatchesAcross() const { return tile / patch; }
+  int64_t PatchesPerTile() const { return PatchesAcross() * PatchesAcross(); }
+  int64_t TokensPerTile() const { return PatchesPerTile() / (merge * merge); }
+};
+
 // Llama, Qwen2 and Qwen3, as settings of one decoder.
 struct ModelShape {
   int64_t vocab = 0;
@@ -45,6 +62,7 @@ struct ModelShape {
   // A value or reward model: one output a position, from `score.weight` [1, width], in place of the vocabulary's.
   // The job decides this, not config.json.
   bool scalar_head = false;
+  std::optional<VisionShape> vision;
 
   int64_t QueryWidth() const { return heads * head_dim; }
   int64_t KvWidth() const { return kv_heads * head_dim; }
@@ -56,6 +74,7 @@ struct JobShapes {
   ModelShape policy;
   std::optional<ModelShape> value;
   std::optional<ModelShape> teacher;
+  std::optional<ModelShape> reward;  // With a scalar head. It reads ids of its own tokenizer.
 };
 
 // Reads the content of a config.json, with transformers' defaults for absent fields. An architecture or setting that

@@ -27,7 +27,7 @@ struct ParallelLayout {
 // All three cover the same ranks. The reference, and a colocated generator, take the policy's: each of its tensor
 // groups generates alone. Of the teacher's replica size and the policy's, one divides the other.
 struct ModelLayouts {
-  ParallelLayout policy, value, teacher;
+  ParallelLayout policy, value, teacher, reward;
 };
 
 // Trainers are the job's first ranks. Any others only generate, in tensor groups of their own.

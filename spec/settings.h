@@ -101,6 +101,7 @@ struct TrainingSettings {
   LossSettings loss;
   AdamWSettings optimizer;
   std::optional<LoraSettings> lora;
+  bool freeze_vision_tower = false;  // The connector is trained either way.
 };
 
 // Everything that sizes and drives one worker's actors.
@@ -113,6 +114,7 @@ struct EngineSettings {
   bool with_reference = false;                // The policy's starting weights. A teacher comes with JobShapes instead.
   Sampling sampling;                          // Of training rollouts; the policy's log-probs follow it.
   std::optional<double> teacher_temperature;  // The policy's, unless set.
+  int64_t reward_sequence_length = 0;         // The most tokens that JobShapes::reward reads of a conversation.
   uint64_t seed = 42;                         // Of new heads and adapters, and of dropout.
 
   std::optional<TrainingSettings> policy = TrainingSettings{};  // Unset in an evaluation, which trains nothing.

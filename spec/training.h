@@ -13,6 +13,7 @@ enum class Role : uint8_t {
   kPolicy,     // The model that the job is about, a reward model included.
   kReference,  // Frozen: the policy as it started, or a distillation's teacher.
   kValue,
+  kReward,  // Frozen: the model that an environment asks for rewards.
 };
 
 // Counted over one whole optimizer step, so that how it is split over calls and ranks cannot change the gradient.

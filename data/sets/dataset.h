@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,14 +18,18 @@ struct RowSource {
   std::string name;  // The file, or the entry's key if Reins wrote the rows.
   PromptFormat prompt_format;
   std::optional<std::string> system_prompt;
+  std::string env_name;
 };
 
 // A question and its answer or answers. JSON is held as text, which is several times smaller than a parsed tree.
 struct Row {
   std::shared_ptr<const RowSource> source;
   int64_t line = 0;      // From 1.
-  std::string record;    // The JSON object that the row was read from. Only for RowUse::kGrading.
-  std::string messages;  // A JSON array: the conversation before the answer, without the source's prompts.
+  std::string record;    // The JSON object that the row was read from, less its images. Only for RowUse::kGrading.
+  // A JSON array: the conversation before the answer, without the source's prompts. A content is text or, if it has
+  // images, a list of {"type": "image"} and {"type": "text", "text": ...}.
+  std::string messages;
+  std::vector<std::shared_ptr<const std::string>> images;  // The bytes of a file for each of those, in order.
   std::string roles;     // Of those messages, joined by commas.
   std::string tools;     // A JSON array, or empty.
   std::string ground_truth;
@@ -36,8 +41,17 @@ struct Row {
   std::string Location() const;
 };
 
-// Rows are shared, so that a repeated data set costs a pointer a row.
-using Dataset = std::vector<std::shared_ptr<const Row>>;
+// Rows in order, each read when it is asked for. Immutable, and cheap to copy; any thread may call it.
+class Dataset {
+ public:
+  int64_t size() const;
+  bool empty() const { return size() == 0; }
+  std::shared_ptr<const Row> At(int64_t index) const;
+  // Much faster than one at a time.
+  std::vector<std::shared_ptr<const Row>> At(std::span<const int64_t> indices) const;
+  // A row of each source, sequence of roles and count of images: those to try a chat template on at start-up.
+  std::vector<std::shared_ptr<const Row>> Representatives() const;
+};
 
 // What a job wants of a row: a ground truth, one ending, or two.
 enum class RowUse : uint8_t { kGrading, kImitation, kPreference };
@@ -54,7 +68,7 @@ struct JobData {
 };
 
 // Reads and checks every row, and tokenises none. A bad row throws InputError, naming its file, line and field.
-JobData OpenData(const DataConfig& config, RowUse use = RowUse::kGrading);
+JobData OpenData(const JobConfig& job);
 
 // A hash, in hex, of all that the rows put before a model or a grader, in their order. It does not depend on where
 // their files are, on how those are laid out, or on fields that the job does not read.

@@ -8,6 +8,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +26,8 @@ namespace reins {
 namespace config {
 class Recipe;
 }  // namespace config
+
+struct EnvConfig;  // spec/config/env_config.h
 
 enum class Algorithm : uint8_t { kGrpo, kPpo, kSft, kDpo, kRm, kDistillation, kEval };
 
@@ -92,6 +96,7 @@ struct AsyncConfig {
 struct RolloutConfig {
   int64_t num_prompts_per_step = 32;
   int64_t num_generations_per_prompt = 16;
+  int64_t max_rollout_turns = 1;
   std::optional<RewardScaling> reward_scaling;
   std::optional<OverlongPenalty> overlong_penalty;  // At most one of this and the next is set.
   std::optional<double> stop_properly_penalty_coef;
@@ -211,7 +216,7 @@ struct TeacherConfig : ModelConfig {
 };
 
 // DPO and RM take kArithmetic and the last two. No other algorithm takes those two, and only SFT takes kOpenAi.
-enum class DatasetKind : uint8_t { kResponse, kGsm8k, kArithmetic, kOpenAi, kBinaryPreference, kPreference };
+enum class DatasetKind : uint8_t { kResponse, kGsm8k, kArithmetic, kOpenAi, kBinaryPreference, kPreference, kSlidingPuzzle };
 
 // Questions that Reins writes itself.
 struct ArithmeticConfig {
@@ -227,6 +232,7 @@ struct DatasetConfig {
   std::string key;                   // Names the entry in errors: "data.train", "data.train.1" or "data".
   std::string set_name = "default";  // DPO and RM validate each name apart. Others come from data.val_data_paths.
   DatasetKind kind = DatasetKind::kResponse;
+  std::string env_name = "math";    // A key of JobConfig::environments, if the job generates.
   std::filesystem::path data_path;  // Empty only for kArithmetic.
   std::string input_key = "input";  // These two are "question" and "answer" for kGsm8k, unless set.
   std::string output_key = "output";
@@ -261,16 +267,6 @@ struct DataConfig {
   bool add_eos = true;
   bool add_generation_prompt = false;
   bool only_unmask_final = false;  // sft.only_unmask_final
-};
-
-enum class EnvironmentKind : uint8_t { kMath, kMathMultiReward };
-
-enum class MathVerifier : uint8_t { kHfMathVerify, kDapoMathVerify, kLastNumber };
-
-// Of jobs that generate.
-struct EnvConfig {
-  EnvironmentKind kind = EnvironmentKind::kMath;             // env_name, which all entries of `data` share.
-  MathVerifier math_verifier = MathVerifier::kHfMathVerify;  // env.math.math_verify_impl
 };
 
 struct LoggerConfig {
@@ -339,7 +335,8 @@ struct JobConfig {
   std::optional<TrainedModelConfig> value;  // PPO, unless its estimator is kRawReward, which needs no critic.
   std::optional<TeacherConfig> teacher;     // Distillation.
   DataConfig data;
-  EnvConfig env;
+  // By name: each that an entry of `data` names. Empty unless the job generates.
+  std::map<std::string, std::shared_ptr<const EnvConfig>> environments;
   LoggerConfig logger;
   CheckpointingConfig checkpointing;
   ClusterConfig cluster;

@@ -1,0 +1,100 @@
+#pragma once
+
+// An entry of a recipe's `env`. docs/rewards.md describes the keys.
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "spec/config/job_config.h"
+
+namespace reins {
+
+// math_verify_impl and verifier_type
+enum class MathVerifier : uint8_t {
+  kHfMathVerify,
+  kDapoMathVerify,
+  kLastNumber,
+  kEnglishMultichoice,
+  kMultilingualMultichoice,
+};
+
+struct MathEnvConfig {
+  MathVerifier verifier = MathVerifier::kHfMathVerify;
+};
+
+struct MathMultiRewardEnvConfig {};
+
+struct CodeJaccardEnvConfig {};
+
+enum class VisionReward : uint8_t { kFormat, kExactAlnum, kMathExpr, kGeo3k, kBboxGiou };
+
+// Any entry with reward_functions.
+struct VisionEnvConfig {
+  struct Function {
+    VisionReward name = VisionReward::kFormat;
+    double weight = 1;
+    double giou_penalty_thres = 10;
+  };
+  std::vector<Function> reward_functions;
+};
+
+// env.sliding_puzzle_game.cfg
+struct SlidingPuzzleEnvConfig {
+  int64_t size = 5;
+  int64_t shuffle_moves = 10;
+  int64_t max_moves = 30;
+};
+
+struct CodeEnvConfig {
+  bool terminate_on_evaluation = false;
+  double timeout_seconds = 10;
+  int64_t memory_limit_mib = 1024;
+  int64_t max_output_bytes = 4096;
+};
+
+// A job has at most one.
+struct RewardModelEnvConfig {
+  ModelConfig model;
+  int64_t max_model_len = 2048;
+};
+
+// A pool of the user's processes.
+struct CommandEnvConfig {
+  std::vector<std::string> command;
+  int64_t num_workers = 8;
+  double timeout_seconds = 60;
+};
+
+// The user's gRPC service.
+struct ServiceEnvConfig {
+  std::string address;
+  double timeout_seconds = 60;
+};
+
+struct EnvConfig {
+  std::string name;
+  std::variant<MathEnvConfig, MathMultiRewardEnvConfig, CodeJaccardEnvConfig, VisionEnvConfig, SlidingPuzzleEnvConfig,
+               CodeEnvConfig, RewardModelEnvConfig, CommandEnvConfig, ServiceEnvConfig>
+      kind;
+
+  // Whether each of its rows must have a ground truth.
+  bool NeedsAnswers() const {
+    return std::holds_alternative<MathEnvConfig>(kind) || std::holds_alternative<MathMultiRewardEnvConfig>(kind) ||
+           std::holds_alternative<CodeJaccardEnvConfig>(kind) || std::holds_alternative<VisionEnvConfig>(kind);
+  }
+};
+
+// The job's environment of that kind, or null.
+template <typename Kind>
+const Kind* FindEnvironment(const JobConfig& job) {
+  for (const auto& [name, environment] : job.environments) {
+    if (const Kind* kind = std::get_if<Kind>(&environment->kind)) return kind;
+  }
+  return nullptr;
+}
+
+}  // namespace reins
