@@ -165,6 +165,9 @@ struct TokenizerConfig {
   ChatTemplateSource chat_template_source = ChatTemplateSource::kTokenizer;
   std::string chat_template;
   std::string chat_template_kwargs = "{}";  // A JSON object, as text.
+  // image.*: each takes the place of the setting in the model's preprocessor_config.json.
+  std::optional<int64_t> image_longest_edge;
+  std::optional<bool> do_image_splitting;
 };
 
 // The parallel sizes that a recipe names. ChooseLayout (spec/config/job_layout.h) turns them into a layout.
