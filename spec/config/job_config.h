@@ -218,8 +218,28 @@ struct TeacherConfig : ModelConfig {
   double temperature = 1;  // teacher.generation.temperature; the policy's unless set.
 };
 
-// DPO and RM take kArithmetic and the last two. No other algorithm takes those two, and only SFT takes kOpenAi.
-enum class DatasetKind : uint8_t { kResponse, kGsm8k, kArithmetic, kOpenAi, kBinaryPreference, kPreference, kSlidingPuzzle };
+// How a set's rows are laid out, or made. spec/config/dataset_names.cpp says which names and algorithms take each.
+enum class DatasetKind : uint8_t {
+  kResponse,
+  kGsm8k,
+  kArithmetic,
+  kOpenAi,
+  kBinaryPreference,
+  kPreference,
+  kSlidingPuzzle,
+  kNuminaMath,
+  kSquad,
+  kOpenAssistant,
+  kHelpSteer3,
+  kClevr,
+  kGeometry3k,
+  kRefCoco,
+  kMmlu,
+  kMmluPro,
+  kGpqa,
+};
+
+struct DataSource;  // spec/config/data_source.h
 
 // Questions that Reins writes itself.
 struct ArithmeticConfig {
@@ -235,9 +255,10 @@ struct DatasetConfig {
   std::string key;                   // Names the entry in errors: "data.train", "data.train.1" or "data".
   std::string set_name = "default";  // DPO and RM validate each name apart. Others come from data.val_data_paths.
   DatasetKind kind = DatasetKind::kResponse;
-  std::string env_name = "math";    // A key of JobConfig::environments, if the job generates.
-  std::filesystem::path data_path;  // Empty only for kArithmetic.
-  std::string input_key = "input";  // These two are "question" and "answer" for kGsm8k, unless set.
+  std::string env_name = "math";             // A key of JobConfig::environments, if the job generates.
+  std::shared_ptr<const DataSource> source;  // Null if Reins makes the rows.
+  std::optional<int64_t> max_samples;        // Only so many of the first rows are read.
+  std::string input_key = "input";           // A named set has its own defaults for these two.
   std::string output_key = "output";
   bool extract_answer = true;  // kGsm8k only: the answer is what follows "####".
 
@@ -261,8 +282,6 @@ struct DatasetConfig {
 struct DataConfig {
   std::vector<DatasetConfig> train;  // Empty only in a benchmark and an evaluation.
   std::vector<DatasetConfig> validation;
-  // A complaint for each entry that only a download could serve. The recipe is sound, so only opening its data fails.
-  std::vector<std::string> on_the_hub;
   bool shuffle = true;
   int64_t max_input_seq_length = 512;  // An input this long or longer is masked. At most generation.max_model_len.
 
@@ -373,9 +392,6 @@ JobConfig ParseJobConfig(std::string_view text, const std::vector<std::string>& 
 
 // The second half of both of those, for a caller that also wants the recipe.
 JobConfig ReadJobConfig(const config::Recipe& recipe);
-
-// Throws InputError if DataConfig::on_the_hub has any.
-void RequireLocalData(const JobConfig& config);
 
 // The content of the model's config.json with its hf_config_overrides applied. Throws InputError for a field that the
 // model does not have.
