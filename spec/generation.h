@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "spec/batch.h"
@@ -27,6 +28,25 @@ struct GroupRequest {
   std::vector<int32_t> synthetic_lengths;
   bool urgent = false;  // Wherever requests wait, it goes ahead of those that are not.
   Images images;
+  std::vector<std::string> stop_strings;  // Besides the job's.
+
+  // Each response opens a conversation: it is reported alone, as soon as it ends, and then awaits a NextTurn.
+  bool converses = false;
+  // These two take a conversation up on another generator. The responses are numbered from `first_response`, and
+  // follow `history`, whose tokens count in t and towards the sequence limit.
+  int32_t first_response = 0;
+  Tokens history;
+};
+
+// The answer to a response of a request that converses. The conversation's next response follows the observation.
+struct NextTurn {
+  uint64_t id = 0;
+  int32_t response = 0;
+  Tokens observation;
+  int32_t max_new_tokens = 0;  // 0 ends the conversation.
+  std::vector<std::string> stop_strings;
+
+  bool Ends() const { return max_new_tokens == 0; }
 };
 
 enum class StopReason : uint8_t { kStopToken, kStopString, kLength };
@@ -40,7 +60,8 @@ struct Response {
 
 struct GeneratedGroup {
   uint64_t id = 0;
-  std::vector<Response> responses;
+  std::vector<Response> responses;  // All of them, or one turn of one conversation.
+  int32_t first_response = 0;
 };
 
 }  // namespace reins

@@ -97,6 +97,7 @@ struct RolloutConfig {
   int64_t num_prompts_per_step = 32;
   int64_t num_generations_per_prompt = 16;
   int64_t max_rollout_turns = 1;
+  double max_environment_failure_rate = 0.5;  // Of a rollout's samples. Above it, the job stops.
   std::optional<RewardScaling> reward_scaling;
   std::optional<OverlongPenalty> overlong_penalty;  // At most one of this and the next is set.
   std::optional<double> stop_properly_penalty_coef;
