@@ -9,7 +9,7 @@
 #include "algorithms/rollouts/eval_scores.h"
 #include "algorithms/rollouts/rollout_algorithm.h"
 #include "algorithms/rollouts/rollout_metrics.h"
-#include "environments/math/multi_reward_environment.h"
+#include "environments/math/judges.h"
 
 namespace reins {
 namespace {

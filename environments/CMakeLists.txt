@@ -1,6 +1,5 @@
+add_subdirectory(math)
+
 reins_library(environments
-  SOURCES
-    environment.cpp
-    math/candidates.cpp math/dapo.cpp math/extraction.cpp math/latex.cpp math/math_environment.cpp
-    math/multi_reward_environment.cpp math/number.cpp math/rational.cpp math/truth.cpp
-  USES reins_base OpenSSL::Crypto)
+  SOURCES environment.cpp math/judges.cpp
+  USES reins_base reins_math)

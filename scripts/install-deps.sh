@@ -16,7 +16,8 @@ for part; do
   case $part in
     build)
       packages+=(ca-certificates ccache cmake g++ make mold ninja-build pkgconf protobuf-compiler protobuf-compiler-grpc
-        libabsl-dev libcli11-dev libgloo-dev libgmock-dev libgrpc++-dev libgtest-dev libpcre2-dev libprotobuf-dev librapidcheck-dev
+        libabsl-dev libboost-dev libcli11-dev libgloo-dev libgmock-dev libgrpc++-dev libgtest-dev libpcre2-dev
+        libprotobuf-dev librapidcheck-dev
         libspdlog-dev libsqlite3-dev libsqlitecpp-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
         nlohmann-json3-dev libcivetweb-dev prometheus-cpp-dev)
       # Any of libcurl's variants will do, and installing one would remove another.

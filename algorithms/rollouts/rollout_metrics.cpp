@@ -5,7 +5,7 @@
 
 #include "algorithms/logs/summary.h"
 #include "algorithms/rollouts/advantages.h"
-#include "environments/math/multi_reward_environment.h"
+#include "environments/math/judges.h"
 
 namespace reins {
 
