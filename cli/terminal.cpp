@@ -1,9 +1,6 @@
 #include "cli/terminal.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
 #include <absl/time/time.h>
 #include <utf8proc.h>
 
@@ -15,29 +12,6 @@
 namespace reins {
 namespace {
 
-bool SteersTheTerminal(char32_t code) {
-  const utf8proc_property_t& property = *utf8proc_get_property(static_cast<int32_t>(code));
-  const bool reorders = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-  return reorders || property.category == UTF8PROC_CATEGORY_CC || property.category == UTF8PROC_CATEGORY_ZL ||
-         property.category == UTF8PROC_CATEGORY_ZP;
-}
-
-std::string Escaped(std::string_view text, bool keep_tabs) {
-  const std::string valid = ReplaceBrokenUtf8(text);
-  std::string escaped;
-  for (std::string_view rest = valid; !rest.empty();) {
-    const char32_t code = PopFront(rest);
-    if (!SteersTheTerminal(code) || (keep_tabs && code == '\t')) {
-      AppendUtf8(code, escaped);
-    } else if (code < 0x80) {
-      escaped += absl::CHexEscape(std::string(1, static_cast<char>(code)));
-    } else {
-      absl::StrAppendFormat(&escaped, "\\u%04x", static_cast<uint32_t>(code));
-    }
-  }
-  return escaped;
-}
-
 size_t Width(char32_t code) { return utf8proc_charwidth(static_cast<int32_t>(code)); }
 
 size_t Width(std::string_view printable) {
@@ -47,14 +21,6 @@ size_t Width(std::string_view printable) {
 }
 
 }  // namespace
-
-std::string Printable(std::string_view text) { return Escaped(text, /*keep_tabs=*/false); }
-
-std::string PrintableLines(std::string_view text, const std::string& indent) {
-  std::vector<std::string> lines = absl::StrSplit(std::string(text), '\n');
-  for (std::string& line : lines) line = Escaped(line, /*keep_tabs=*/true);
-  return absl::StrJoin(lines, "\n" + indent);
-}
 
 std::string Shortened(std::string_view text, size_t columns) {
   constexpr std::string_view kCut = "...";

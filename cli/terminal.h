@@ -8,13 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/printable.h"
+
 namespace reins {
-
-// One line of UTF-8 that cannot move the cursor or reorder text: such characters are spelled out, as in `\n`.
-std::string Printable(std::string_view text);
-
-// The same for text of several lines, which may hold tabs. Each line after the first starts with `indent`.
-std::string PrintableLines(std::string_view text, const std::string& indent);
 
 // Printable, and cut with "..." if it is wider.
 std::string Shortened(std::string_view text, size_t columns);

@@ -1,10 +1,7 @@
 #include "algorithms/logs/tracker.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,9 +15,11 @@
 #include <utility>
 
 #include "base/checksum.h"
+#include "base/child_process.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/logging.h"
+#include "base/secrets.h"
 #include "spec/config/redaction.h"
 
 namespace reins {
@@ -58,28 +57,18 @@ std::string NameRun(const CheckpointingConfig& checkpointing, const Lineage& lin
   return name;
 }
 
-// In a session of its own, it has no terminal to prompt on, and signals to the job's process group pass it by. What the
-// clients print is dropped, since it would be more than one notice and may hold secrets.
+// What the clients print is dropped, since it would be more than one notice and may hold secrets.
 pid_t StartPython(int input) {
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-
-  std::array<std::string, 3> words{"python3", "-c", kBootstrap};
-  const std::array<char*, 4> command{words[0].data(), words[1].data(), words[2].data(), nullptr};
-  pid_t pid = 0;
-  const int error = posix_spawnp(&pid, command[0], &files, &attributes, command.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (error == ENOENT) throw Error("there is no python3 on the PATH");
-  if (error != 0) throw Error("python3 cannot start: " + std::generic_category().message(error));
-  return pid;
+  try {
+    return Spawn({.command = {"python3", "-c", kBootstrap},
+                  .variables = OwnVariables(),
+                  .descriptors = {input, kDevNull, kDevNull},
+                  .blocks_stop_signals = true,
+                  .own_session = true});
+  } catch (const std::system_error& error) {
+    if (error.code().value() == ENOENT) throw Error("there is no python3 on the PATH");
+    throw Error("python3 cannot start: " + error.code().message());
+  }
 }
 
 void Warn(const std::string& title, const std::string& problem) {
@@ -92,33 +81,26 @@ class Trackers::Process {
  public:
   // `setup` is tracker.py's Setup. Throws Error.
   Process(std::string title, Json setup) : title_(std::move(title)), setup_(std::move(setup)) {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      throw Error("no socket can be made: " + std::generic_category().message(errno));
-    }
-    socket_ = ends[0];
-    absl::Cleanup close_ours = [&] { close(socket_); };
-    const absl::Cleanup close_theirs = [&] { close(ends[1]); };
+    SocketPair ends(SOCK_STREAM);
+    socket_ = std::move(ends.ours);
     // Not as arguments, which any user can read. The socket's buffer holds both lines.
     const std::string input = Line(kTrackerScript) + Line(setup_);
-    if (send(socket_, input.data(), input.size(), MSG_DONTWAIT) != std::ssize(input)) {
+    if (send(socket_.get(), input.data(), input.size(), MSG_DONTWAIT) != std::ssize(input)) {
       throw Error("its settings are too large");
     }
-    pid_ = StartPython(ends[1]);
+    pid_ = StartPython(ends.theirs.get());
     listener_ = std::async(std::launch::async, [this] { Listen(); });
-    std::move(close_ours).Cancel();
   }
 
   ~Process() {
-    shutdown(socket_, SHUT_RDWR);
+    shutdown(socket_.get(), SHUT_RDWR);
     listener_.wait();
-    close(socket_);
   }
 
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
-  void AskToEnd() const { shutdown(socket_, SHUT_WR); }
+  void AskToEnd() const { shutdown(socket_.get(), SHUT_WR); }
 
   void WaitUntil(std::chrono::steady_clock::time_point deadline) {
     if (listener_.wait_until(deadline) == std::future_status::timeout) Notice("did not end in time, and is killed");
@@ -129,7 +111,7 @@ class Trackers::Process {
     std::array<char, 4096> buffer{};
     std::string unread;
     while (true) {
-      const ssize_t count = read(socket_, buffer.data(), buffer.size());
+      const ssize_t count = read(socket_.get(), buffer.data(), buffer.size());
       if (count < 0 && errno == EINTR) continue;
       if (count <= 0) break;
       unread.append(buffer.data(), count);
@@ -171,7 +153,7 @@ class Trackers::Process {
 
   const std::string title_;
   const Json setup_;
-  int socket_ = -1;
+  Descriptor socket_;
   pid_t pid_ = 0;
   bool done_ = false;
   std::atomic<bool> noticed_ = false;

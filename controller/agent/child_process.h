@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "base/child_process.h"
+
 namespace reins {
 
 // A driver or worker, started as proto/lifeline.h describes. The destructor kills it, unless it has exited, and waits.
@@ -27,7 +29,7 @@ class ChildProcess {
   ChildProcess& operator=(const ChildProcess&) = delete;
 
   pid_t pid() const { return pid_; }
-  int lifeline() const { return lifeline_.ours; }
+  int lifeline() const { return lifeline_.ours.get(); }
   // What to poll for news.
   void AddSources(std::vector<pollfd>& sources) const;
 
@@ -40,19 +42,8 @@ class ChildProcess {
   void Kill() const;
 
  private:
-  // Two connected sockets, one for each process.
-  struct Connection {
-    explicit Connection(int type);
-    ~Connection();
-    Connection(const Connection&) = delete;
-    Connection& operator=(const Connection&) = delete;
-
-    int ours = -1;
-    int theirs = -1;
-  };
-
-  Connection lifeline_;
-  Connection log_;
+  SocketPair lifeline_;
+  SocketPair log_;
   pid_t pid_ = 0;
   bool stopped_ = false;
   std::optional<int> status_;
