@@ -30,6 +30,9 @@ struct Conversation {
   std::shared_ptr<const Json> row;    // The columns of its row of data, as an object. Never null.
   std::shared_ptr<const Json> state;  // The last that the environment returned. Null in the first turn.
 
+  // The tokens of all that follows the prompt. Filled only if the environment WantsTokens().
+  std::vector<int32_t> token_ids;
+
   // All the replies, joined.
   std::string AssistantText() const;
 };
@@ -77,6 +80,8 @@ class Environment {
   virtual std::vector<std::string> StopStrings() const { return {}; }
   // Tool definitions for the chat template, as a JSON array, for rows that have none of their own. May be empty.
   virtual std::string Tools() const { return ""; }
+  // Whether it reads Conversation::token_ids, as TRL's length rewards do.
+  virtual bool WantsTokens() const { return false; }
 
   // For start-up: a notice for the user if this environment grades some of these truths poorly.
   virtual std::optional<std::string> ReviewTruths(std::span<const std::string> /*truths*/) const { return {}; }

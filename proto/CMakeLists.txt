@@ -1,7 +1,7 @@
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 set(generated)
-foreach(service agent job store worker)
+foreach(service agent environment job store worker)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${service})
   add_custom_command(
     OUTPUT ${stem}.pb.h ${stem}.pb.cc ${stem}.grpc.pb.h ${stem}.grpc.pb.cc

@@ -126,6 +126,14 @@ std::shared_ptr<grpc::ChannelInterface> Connect(const std::string& address, cons
   return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
+std::shared_ptr<grpc::ChannelInterface> ConnectOutside(const std::string& address,
+                                                       const std::optional<std::string>& authorities) {
+  StartGrpc();
+  const auto credentials =
+      authorities ? grpc::SslCredentials({.pem_root_certs = *authorities}) : grpc::InsecureChannelCredentials();
+  return grpc::CreateCustomChannel(address, credentials, ChannelArguments());
+}
+
 RpcServer::RpcServer(const std::vector<grpc::Service*>& services, const std::optional<Listener>& listener) {
   StartGrpc();
   grpc::EnableDefaultHealthCheckService(true);

@@ -42,6 +42,10 @@ void SetDeadline(grpc::ClientContext& context, Seconds from_now);
 
 std::shared_ptr<grpc::ChannelInterface> Connect(const std::string& address, const Access& access);
 
+// To a server that is not one of ours. With `authorities`, in PEM, it uses TLS; if that is empty, with the system's.
+std::shared_ptr<grpc::ChannelInterface> ConnectOutside(const std::string& address,
+                                                       const std::optional<std::string>& authorities);
+
 // There is no other way to listen, so no service or method can be left open.
 struct Listener {
   std::string address;

@@ -62,17 +62,38 @@ struct RewardModelEnvConfig {
   int64_t max_model_len = 2048;
 };
 
-// A pool of the user's processes.
-struct CommandEnvConfig {
-  std::vector<std::string> command;
-  int64_t num_workers = 8;
+// What the two kinds of the user's own share.
+struct ExternalEnvConfig {
   double timeout_seconds = 60;
+  double startup_timeout_seconds = 240;
+  // These three take the place of what the program says of itself.
+  std::optional<int64_t> concurrency;
+  std::optional<std::string> tools;  // A JSON array, as text.
+  std::optional<std::vector<std::string>> stop_strings;
+};
+
+// Functions that the helper of environments/external/ serves.
+struct PythonFunctions {
+  std::vector<std::string> names;  // "file.py:function" or "module:function".
+  std::vector<double> weights;     // None, or one for each function.
+  std::string kwargs = "{}";       // A JSON object, as text.
+  std::string interface = "auto";
+};
+
+// A pool of the user's processes: `command`, or `python`.
+struct CommandEnvConfig : ExternalEnvConfig {
+  std::vector<std::string> command;  // With `python`, the interpreter.
+  std::optional<PythonFunctions> python;
+  std::vector<std::string> variables;  // env_vars, each as NAME=VALUE.
+  int64_t num_workers = 8;
 };
 
 // The user's gRPC service.
-struct ServiceEnvConfig {
+struct ServiceEnvConfig : ExternalEnvConfig {
   std::string address;
-  double timeout_seconds = 60;
+  bool tls = false;
+  std::optional<std::filesystem::path> ca_file;
+  std::optional<std::string> token;
 };
 
 struct EnvConfig {
