@@ -258,7 +258,7 @@ struct DatasetConfig {
   DatasetKind kind = DatasetKind::kResponse;
   std::string env_name = "math";             // A key of JobConfig::environments, if the job generates.
   std::shared_ptr<const DataSource> source;  // Null if Reins makes the rows.
-  std::optional<int64_t> max_samples;        // Only so many of the first rows are read.
+  std::optional<int64_t> max_samples;        // A random sample, taken before any rows are held out.
   std::string input_key = "input";           // A named set has its own defaults for these two.
   std::string output_key = "output";
   bool extract_answer = true;  // kGsm8k only: the answer is what follows "####".
