@@ -25,13 +25,39 @@ ChatTemplate OpenChatTemplate(const Model& model, const JobConfig& job) {
   return *std::move(own);
 }
 
+Json TextPart(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
+
+std::string Joined(const Json& parts, const std::string& image_mark) {
+  std::string text;
+  for (const Json& part : parts) text += part["type"] == "image" ? image_mark : part["text"].get<std::string>();
+  return text;
+}
+
+// The format goes round all the text of a content, and leaves its images where they are.
+void ApplyFormat(const PromptFormat& format, Json& content) {
+  if (content.is_string()) {
+    content = format.Apply(content.get_ref<const std::string&>());
+    return;
+  }
+  const std::string question = Joined(content, "");
+  const std::string whole = format.Apply(question);
+  if (whole == question) return;
+  const auto is_text = [](const Json& part) { return part["type"] == "text"; };
+  if (std::none_of(content.begin(), content.end(), is_text)) content.push_back(TextPart(""));
+  const std::string one = format.Apply("1");
+  const size_t before = std::ranges::mismatch(one, format.Apply("2")).in1 - one.begin();
+  (*std::find_if(content.begin(), content.end(), is_text))["text"].get_ref<std::string&>().insert(0, whole, 0, before);
+  (*std::find_if(content.rbegin(), content.rend(), is_text))["text"].get_ref<std::string&>() +=
+      whole.substr(before + question.size());
+}
+
 }  // namespace
 
 Json MessagesOf(const Row& row) {
   Json messages = Json::parse(row.messages);
   for (Json& message : messages) {
     if (message["role"] != "user") continue;
-    message["content"] = row.source->prompt_format.Apply(message["content"].get_ref<const std::string&>());
+    ApplyFormat(row.source->prompt_format, message["content"]);
     break;
   }
   if (row.source->system_prompt) {
@@ -41,27 +67,102 @@ Json MessagesOf(const Row& row) {
   return messages;
 }
 
+void WithLocation(const Row& row, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const InputError& error) {
+    throw InputError(row.Location() + ": " + error.what());
+  }
+}
+
 ChatFormat::ChatFormat(const Model& model, const JobConfig& job)
     : tokenizer_(*model.tokenizer),
       template_(OpenChatTemplate(model, job)),
+      marks_(model),
       variables_(std::make_shared<const Json>(Json::parse(job.policy.tokenizer.chat_template_kwargs))),
       add_bos_(job.data.add_bos),
       add_eos_(job.data.add_eos),
       train_headers_(!job.data.add_generation_prompt),
-      only_final_(job.data.only_unmask_final || job.UsesPairs()) {}
+      only_final_(job.data.only_unmask_final || job.UsesPairs()) {
+  ProbeTemplate();
+}
 
-std::string ChatFormat::Prompt(const Json& messages) const {
-  return template_.Render(messages, /*add_generation_prompt=*/true, *variables_);
+// Templates take a content as text, as a list of parts, or as either, and say nothing when they get the wrong one.
+void ChatFormat::ProbeTemplate() {
+  const std::string probe = "7301946";
+  const auto writes = [&](const Json& content, const std::string& wanted) {
+    try {
+      const Json messages = Json::array({{{"role", "user"}, {"content", content}}});
+      return template_.Render(messages, /*add_generation_prompt=*/true, *variables_).find(wanted) != std::string::npos;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  needs_parts_ = !writes(probe, probe) && writes(Json::array({TextPart(probe)}), probe);
+  writes_images_ = !marks_.mark().empty() && writes(Json::array({{{"type", "image"}}, TextPart(probe)}), marks_.mark());
+}
+
+Json ChatFormat::Variables(const std::string& tools) const {
+  Json variables = *variables_;
+  if (!tools.empty()) variables["tools"] = Json::parse(tools);
+  marks_.Hide(variables);
+  return variables;
+}
+
+void ChatFormat::SuitToTemplate(Json& messages) const {
+  marks_.Hide(messages);
+  for (Json& message : messages) {
+    const auto content = message.find("content");
+    if (content == message.end()) continue;
+    if (content->is_array() && !writes_images_) *content = Joined(*content, marks_.mark());
+    if (content->is_string() && needs_parts_) *content = Json::array({TextPart(*content)});
+  }
+}
+
+ChatText ChatFormat::Prompt(const Row& row, Json messages, const std::string& tools) const {
+  SuitToTemplate(messages);
+  ChatText prompt{.text = template_.Render(messages, /*add_generation_prompt=*/true, Variables(tools))};
+  prompt.expansion = marks_.Resolve(prompt.text, row.images);
+  return prompt;
+}
+
+// A template may rewrite what came before, as Qwen3's drops old reasoning, so no earlier text is a prefix of the new.
+// But two chats that differ only in the reply end alike from just after it.
+ChatText ChatFormat::AfterReply(Json history, const Json& observed, const std::string& tools) const {
+  const size_t reply = history.size() - 1;
+  history.insert(history.end(), observed.begin(), observed.end());
+  const Json variables = Variables(tools);
+  const auto with_reply = [&](const char* content) {
+    Json messages = history;
+    messages[reply]["content"] = content;
+    SuitToTemplate(messages);
+    return template_.Render(messages, /*add_generation_prompt=*/true, variables);
+  };
+  const std::string one = with_reply("1");
+  const std::string two = with_reply("2");
+  if (one == two) throw InputError("the chat template leaves out the assistant's earlier replies");
+  ChatText after{.text = {std::mismatch(one.rbegin(), one.rend(), two.rbegin(), two.rend()).first.base(), one.end()}};
+  after.expansion = marks_.Resolve(after.text, {});
+  return after;
+}
+
+void ChatFormat::RequireImagesForMarks(std::span<const std::shared_ptr<const Row>> rows) const {
+  if (marks_.mark().empty() || rows.empty()) return;
+  if (std::ranges::any_of(rows, [](const auto& row) { return !row->images.empty(); })) return;
+  if (rows.front()->messages.find(marks_.mark()) == std::string::npos) return;
+  throw InputError(absl::StrCat(rows.front()->Location(), ": its text has ", marks_.mark(),
+                                ", but no row has an image, ",
+                                "so the model would see none; name their column with the data set's image_key"));
 }
 
 MarkedText ChatFormat::Conversation(const Row& row, size_t ending) const {
   Json messages = MessagesOf(row);
   for (Json& message : Json::parse(row.endings.at(ending))) messages.push_back(std::move(message));
-  Json variables = *variables_;
-  if (!row.tools.empty()) variables["tools"] = Json::parse(row.tools);
+  SuitToTemplate(messages);
+  const Json variables = Variables(row.tools);
 
   RenderedChat chat = template_.RenderWithSpans(messages, /*add_generation_prompt=*/false, variables);
-  MarkedText marked{.text = std::move(chat.text)};
+  MarkedText marked{{.text = std::move(chat.text)}};
   for (size_t i = only_final_ ? messages.size() - 1 : 0; i < messages.size(); ++i) {
     if (messages[i]["role"] != "assistant") continue;
     const TextSpan span = chat.messages[i];
@@ -74,6 +175,7 @@ MarkedText ChatFormat::Conversation(const Row& row, size_t ending) const {
   std::erase_if(marked.trained, [](const TextSpan& span) { return span.size() == 0; });
   if (marked.trained.empty()) throw InputError("the chat template writes nothing of the assistant's to train on");
   std::ranges::sort(marked.trained, {}, &TextSpan::begin);
+  marked.expansion = marks_.Resolve(marked.text, row.images);
   return marked;
 }
 

@@ -1,7 +1,7 @@
 #include "data/example_source.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -10,6 +10,11 @@
 
 namespace reins {
 namespace {
+
+// What start-up renders of a large data set: under a second's work on two cores.
+constexpr int64_t kMostRowsTried = 20'000;
+constexpr size_t kMostBytesTried = 32 << 20;
+constexpr int64_t kRowsTriedAtOnce = 256;
 
 // Spans of the text as spans of the bytes that its tokens spell. The two differ where the tokenizer normalises text, or
 // lets a token swallow the spaces beside it, so each piece is measured after the one before.
@@ -56,6 +61,7 @@ Transcript Tokenize(MarkedText marked, const Tokenizer& tokenizer) {
     // Nothing comes before the first token to predict it from.
     transcript.trained.push_back(!transcript.trained.empty() && span != spans.end() && span->begin < at);
   }
+  marked.expansion.ApplyTo(transcript.tokens, &transcript.trained);
   if (transcript.FirstTrained() == transcript.tokens.size()) {
     throw InputError("the chat template leaves no token of the assistant's to train on");
   }
@@ -63,12 +69,11 @@ Transcript Tokenize(MarkedText marked, const Tokenizer& tokenizer) {
   return transcript;
 }
 
-void WithLocation(const Row& row, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const InputError& error) {
-    throw InputError(row.Location() + ": " + error.what());
-  }
+size_t BytesOf(const Row& row) {
+  size_t bytes = row.messages.size() + row.tools.size();
+  for (const std::string& ending : row.endings) bytes += ending.size();
+  for (const auto& image : row.images) bytes += image->size();
+  return bytes;
 }
 
 }  // namespace
@@ -81,39 +86,56 @@ size_t Example::Length() const {
   return length;
 }
 
-ExampleSource::ExampleSource(Dataset rows, const Model& model, const JobConfig& job)
+ExampleSource::ExampleSource(Dataset rows, const Model& model, const JobConfig& job, int64_t most_rows)
     : rows_(std::move(rows)),
+      size_(std::min(rows_.size(), most_rows)),
       format_(std::make_shared<const ChatFormat>(model, job)),
       tokenizer_(*model.tokenizer),
       most_tokens_(job.data.max_input_seq_length - (job.UsesPairs() ? 0 : 1)) {
-  std::vector<const Row*> distinct;
-  std::unordered_set<const Row*> seen;
-  for (const auto& row : rows_) {
-    if (seen.insert(row.get()).second) distinct.push_back(row.get());
+  int64_t tried = 0;
+  for (size_t bytes = 0; tried < std::min(size_, kMostRowsTried) && bytes < kMostBytesTried;) {
+    std::vector<int64_t> indices(std::min(kRowsTriedAtOnce, size_ - tried));
+    std::iota(indices.begin(), indices.end(), tried);
+    const std::vector<std::shared_ptr<const Row>> some = rows_.At(indices);
+    Try(some);
+    for (const auto& row : some) bytes += BytesOf(*row);
+    tried += std::ssize(some);
   }
-  ForEachInParallel(distinct.size(), [&](size_t i) {
-    const Row& row = *distinct[i];
+  const std::vector<std::shared_ptr<const Row>> kinds = rows_.Representatives();
+  format_->RequireImagesForMarks(kinds);
+  if (tried < size_) Try(kinds);
+}
+
+void ExampleSource::Try(std::span<const std::shared_ptr<const Row>> rows) const {
+  ForEachInParallel(rows.size(), [&](size_t i) {
+    const Row& row = *rows[i];
     WithLocation(row, [&] {
       for (size_t ending = 0; ending < row.endings.size(); ++ending) format_->Conversation(row, ending);
     });
   });
 }
 
-Example ExampleSource::At(int64_t index) const {
-  Example example{.row = rows_.at(index)};
+Example ExampleSource::Encode(std::shared_ptr<const Row> source) const {
+  Example example{.row = std::move(source)};
   const Row& row = *example.row;
   WithLocation(row, [&] {
     for (size_t ending = 0; ending < row.endings.size(); ++ending) {
-      example.transcripts.push_back(Tokenize(format_->Conversation(row, ending), tokenizer_));
+      MarkedText marked = format_->Conversation(row, ending);
+      example.images = marked.expansion.images();
+      example.transcripts.push_back(Tokenize(std::move(marked), tokenizer_));
     }
   });
   example.overlong = std::cmp_greater(example.Length(), most_tokens_);
+  if (example.overlong) example.images.clear();
   return example;
 }
 
+Example ExampleSource::At(int64_t index) const { return Encode(rows_.At(index)); }
+
 std::vector<Example> ExampleSource::At(std::span<const int64_t> indices) const {
-  std::vector<Example> examples(indices.size());
-  ForEachInParallel(indices.size(), [&](size_t i) { examples[i] = At(indices[i]); });
+  const std::vector<std::shared_ptr<const Row>> rows = rows_.At(indices);
+  std::vector<Example> examples(rows.size());
+  ForEachInParallel(rows.size(), [&](size_t i) { examples[i] = Encode(rows[i]); });
   return examples;
 }
 

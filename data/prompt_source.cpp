@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/random.h"
 #include "data/chat_format.h"
 
@@ -13,38 +13,70 @@ namespace {
 
 class TextPrompts final : public PromptSource {
  public:
-  TextPrompts(Dataset rows, const Model& model, const JobConfig& job)
+  TextPrompts(Dataset rows, const Model& model, const JobConfig& job, std::map<std::string, std::string> tools)
       : rows_(std::move(rows)),
         tokenizer_(*model.tokenizer),
         format_(model, job),
+        tools_(std::move(tools)),
+        stop_token_ids_(model.stop_token_ids),
         limit_(job.data.max_input_seq_length) {
-    std::set<std::pair<const RowSource*, std::string>> tried;
-    for (const auto& row : rows_) {
-      if (tried.insert({row->source.get(), row->roles}).second) Encode(row);
-    }
+    const std::vector<std::shared_ptr<const Row>> kinds = rows_.Representatives();
+    format_.RequireImagesForMarks(kinds);
+    Encode(kinds);
   }
 
-  int64_t size() const override { return std::ssize(rows_); }
-  Prompt At(int64_t index) const override { return Encode(rows_.at(index)); }
+  int64_t size() const override { return rows_.size(); }
+  std::vector<Prompt> At(std::span<const int64_t> indices) const override { return Encode(rows_.At(indices)); }
+
+  Tokens NextTurn(const Prompt& prompt, const Json& history, TokenId last_token, const Json& observed) const override {
+    Tokens tokens;
+    WithLocation(*prompt.row, [&] {
+      const ChatText after = format_.AfterReply(history, observed, ToolsOf(*prompt.row));
+      tokens = tokenizer_.Encode(after.text);
+      after.expansion.ApplyTo(tokens);
+    });
+    const auto closer = std::ranges::find_if(tokens, [&](TokenId id) {
+      return tokenizer_.TokenBytes(id).find_first_not_of(" \n") != std::string_view::npos;
+    });
+    if (closer != tokens.end() && Closes(last_token, *closer)) tokens.erase(tokens.begin(), closer + 1);
+    return tokens;
+  }
 
  private:
+  const std::string& ToolsOf(const Row& row) const {
+    const auto environments = tools_.find(row.source->env_name);
+    return row.tools.empty() && environments != tools_.end() ? environments->second : row.tools;
+  }
+
+  // One end token does for another: Llama 3 ends a tool call with <|eom_id|>, where its template has <|eot_id|>.
+  bool Closes(TokenId drawn, TokenId templates) const {
+    const auto stops = [&](TokenId id) { return std::ranges::binary_search(stop_token_ids_, id); };
+    return tokenizer_.IsSpecial(drawn) && (drawn == templates || (stops(drawn) && stops(templates)));
+  }
+
+  std::vector<Prompt> Encode(std::span<const std::shared_ptr<const Row>> rows) const {
+    std::vector<Prompt> prompts(rows.size());
+    ForEachInParallel(rows.size(), [&](size_t i) { WithLocation(*rows[i], [&] { prompts[i] = Encode(rows[i]); }); });
+    return prompts;
+  }
+
   Prompt Encode(const std::shared_ptr<const Row>& row) const {
     Prompt prompt{.row = row, .messages = std::make_shared<const Json>(MessagesOf(*row))};
-    try {
-      prompt.text = format_.Prompt(*prompt.messages);
-      prompt.tokens = tokenizer_.Encode(prompt.text);
-    } catch (const InputError& error) {
-      throw InputError(row->Location() + ": " + error.what());
-    }
-    if (prompt.tokens.empty())
-      throw InputError(row->Location() + ": the chat template makes an empty prompt of this row");
+    ChatText chat = format_.Prompt(*row, *prompt.messages, ToolsOf(*row));
+    prompt.text = std::move(chat.text);
+    prompt.tokens = tokenizer_.Encode(prompt.text);
+    if (prompt.tokens.empty()) throw InputError("the chat template makes an empty prompt of this row");
+    chat.expansion.ApplyTo(prompt.tokens);
     prompt.overlong = std::ssize(prompt.tokens) >= limit_;
+    if (!prompt.overlong) prompt.images = chat.expansion.images();
     return prompt;
   }
 
   Dataset rows_;
   Tokenizer tokenizer_;
   ChatFormat format_;
+  std::map<std::string, std::string> tools_;
+  Tokens stop_token_ids_;
   int64_t limit_;
 };
 
@@ -59,7 +91,20 @@ class SyntheticPrompts final : public PromptSource {
 
   int64_t size() const override { return steps_ * workload_.prompts; }
 
-  Prompt At(int64_t index) const override {
+  std::vector<Prompt> At(std::span<const int64_t> indices) const override {
+    std::vector<Prompt> prompts;
+    prompts.reserve(indices.size());
+    for (const int64_t index : indices) prompts.push_back(Draw(index));
+    return prompts;
+  }
+
+  Tokens NextTurn(const Prompt& /*prompt*/, const Json& /*history*/, TokenId /*last_token*/,
+                  const Json& /*observed*/) const override {
+    throw Error("a benchmark's rollouts have one turn");
+  }
+
+ private:
+  Prompt Draw(int64_t index) const {
     Prompt prompt;
     const uint64_t key = SubKey(seed_, index);
     for (int64_t i = 0; i < workload_.prompt_tokens; ++i) {
@@ -70,7 +115,6 @@ class SyntheticPrompts final : public PromptSource {
     return prompt;
   }
 
- private:
   Workload workload_;
   int64_t steps_;
   std::vector<int32_t> lengths_;
@@ -84,8 +128,9 @@ int64_t MostNewTokens(const Prompt& prompt, const GenerationConfig& config) {
   return std::min(config.max_new_tokens, config.max_model_len - std::ssize(prompt.tokens));
 }
 
-std::unique_ptr<PromptSource> MakeTextPrompts(Dataset rows, const Model& model, const JobConfig& job) {
-  return std::make_unique<TextPrompts>(std::move(rows), model, job);
+std::unique_ptr<PromptSource> MakeTextPrompts(Dataset rows, const Model& model, const JobConfig& job,
+                                              const std::map<std::string, std::string>& tools) {
+  return std::make_unique<TextPrompts>(std::move(rows), model, job, tools);
 }
 
 std::unique_ptr<PromptSource> MakeSyntheticPrompts(const BenchConfig& bench, int64_t vocab, uint64_t seed) {

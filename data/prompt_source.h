@@ -18,12 +18,12 @@ namespace reins {
 struct Prompt {
   Tokens tokens;          // Never empty.
   bool overlong = false;  // It reaches data.max_input_seq_length, so it gets no response and is masked.
-  Images images;
+  Images images;          // None if it is over-long.
 
   // A benchmark's prompts have none of these three, and have the lengths instead.
   std::shared_ptr<const Row> row;
   std::shared_ptr<const Json> messages;  // With the row's system prompt and prompt format applied.
-  std::string text;
+  std::string text;                      // With one mark for each image.
   std::vector<int32_t> synthetic_lengths;
 };
 
@@ -40,7 +40,8 @@ class PromptSource {
   virtual std::vector<Prompt> At(std::span<const int64_t> indices) const = 0;
   // The ids between a reply and the next: what closes the reply, unless its own last token did, then `observed`, which
   // are messages, and the header of the next reply. `history` is the conversation up to and with that reply.
-  virtual Tokens NextTurn(const Prompt& prompt, const Json& history, TokenId last_token, const Json& observed) const = 0;
+  virtual Tokens NextTurn(const Prompt& prompt, const Json& history, TokenId last_token,
+                          const Json& observed) const = 0;
 };
 
 // Renders one row of each sequence of roles now, so that a conversation that the template refuses throws InputError

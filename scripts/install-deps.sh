@@ -19,7 +19,7 @@ for part; do
         libabsl-dev libboost-dev libcli11-dev libgloo-dev libgmock-dev libgrpc++-dev libgtest-dev libpcre2-dev
         libprotobuf-dev librapidcheck-dev
         libspdlog-dev libsqlite3-dev libsqlitecpp-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
-        nlohmann-json3-dev libcivetweb-dev prometheus-cpp-dev)
+        libjpeg-dev libpng-dev libwebp-dev zlib1g-dev nlohmann-json3-dev libcivetweb-dev prometheus-cpp-dev)
       # Any of libcurl's variants will do, and installing one would remove another.
       pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
       ;;

@@ -25,14 +25,14 @@ void AddMasked(const Example& example, Batch& batch) {
 }
 
 // They must begin with the same token.
-void AddSharingAPrompt(std::span<const Transcript> transcripts, LossReads reads, Batch& batch) {
+void AddSharingAPrompt(std::span<const Transcript> transcripts, const Images& images, LossReads reads, Batch& batch) {
   const Tokens& first = transcripts.front().tokens;
   int64_t shared = std::ssize(first);
   for (const Transcript& transcript : transcripts) {
     const int64_t common = std::ranges::mismatch(first, transcript.tokens).in1 - first.begin();
     shared = std::min({shared, common, LongestPrompt(transcript, reads)});
   }
-  batch.prompts.emplace_back(first.begin(), first.begin() + shared);
+  batch.AddPrompt({first.begin(), first.begin() + shared}, images);
   std::vector<float>& mask = batch.per_token[column::kTokenMask];
   for (const Transcript& transcript : transcripts) {
     AddSample({transcript.tokens.begin() + shared, transcript.tokens.end()}, 1, batch);
@@ -53,9 +53,10 @@ Batch PackExamples(std::span<const Example> examples, LossReads reads) {
     if (example.overlong) {
       AddMasked(example, batch);
     } else if (transcripts.front().tokens.front() == transcripts.back().tokens.front()) {
-      AddSharingAPrompt(transcripts, reads, batch);
+      AddSharingAPrompt(transcripts, example.images, reads, batch);
     } else {
-      for (const Transcript& transcript : transcripts) AddSharingAPrompt({&transcript, 1}, reads, batch);
+      for (const Transcript& transcript : transcripts)
+        AddSharingAPrompt({&transcript, 1}, example.images, reads, batch);
     }
   }
   return batch;

@@ -25,8 +25,9 @@ ExampleData::ExampleData(JobData rows, const JobConfig& config, const Model& mod
   rows.named_validation[config.UsesPairs() ? kDefaultSetName : ""] = std::move(rows.validation);
   for (auto& [name, set] : rows.named_validation) {
     if (set.empty()) continue;
-    if (settings.max_samples && *settings.max_samples < std::ssize(set)) set.resize(*settings.max_samples);
-    const ExampleSource& examples = validation.try_emplace(name, std::move(set), model, config).first->second;
+    const ExampleSource& examples =
+        validation.try_emplace(name, std::move(set), model, config, settings.max_samples.value_or(INT64_MAX))
+            .first->second;
     if (settings.Wanted())
       RequireAnExampleThatFits(examples, name.empty() ? "validation" : "validation-" + name, config);
   }
@@ -47,7 +48,7 @@ std::vector<std::string> ExampleData::ValidationSets() const {
 
 std::shared_ptr<const OpenedData> OpenExampleData(const JobConfig& config, const Model& model,
                                                   const ProgressSink& /*progress*/) {
-  return std::make_shared<ExampleData>(OpenData(config.data, RowUseOf(config)), config, model);
+  return std::make_shared<ExampleData>(OpenData(config), config, model);
 }
 
 }  // namespace reins

@@ -17,6 +17,9 @@ inline constexpr int64_t kLongestImageSide = 65'535;
 // over the limits and a file that is cut short, but cannot see all damage inside the compressed data.
 ImageSize InspectImage(std::string_view file);
 
+// Finds such damage where the format has checksums, as PNG does. It reads the whole file, but decodes nothing.
+void VerifyImageChecksums(std::string_view file);
+
 // Turned upright as its EXIF or XMP says. Alpha is dropped, colour profiles are not applied, and an animation gives its
 // first frame.
 Bitmap DecodeImage(std::string_view file);

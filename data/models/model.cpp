@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "data/hub/hub.h"
+#include "data/images/image_processor.h"
 #include "data/models/model_files.h"
 #include "spec/checkpoint.h"
 
@@ -23,6 +24,10 @@ void FetchDescription(HubModel& model) {
   for (const char* file : {"config.json", "tokenizer.json"}) model.Fetch(file);
   model.FetchOptional(kGenerationConfigFile);
   for (const char* file : kOptionalTokenizerFiles) model.FetchOptional(file);
+  // Only then, so that a text model in an older cache still needs no request.
+  const fs::path config = model.folder() / "config.json";
+  if (!fs::exists(config) || !ReadJson(config).contains("vision_config")) return;
+  for (const char* file : kProcessorFiles) model.FetchOptional(file);
 }
 
 void FetchSafetensors(HubModel& model) {
@@ -118,6 +123,25 @@ fs::path TokenizerFolder(const ModelConfig& source, const Network& network) {
              : ResolveModelFolder(source.tokenizer.name, ModelFiles::kWithoutWeights);
 }
 
+std::shared_ptr<const ImageProcessor> OpenImageProcessor(const Model& model, const TokenizerConfig& config) {
+  if (!model.shape.vision) return nullptr;
+  const bool beside_tokenizer =
+      fs::exists(model.tokenizer_folder / kPreprocessorFile) || fs::exists(model.tokenizer_folder / kProcessorFile);
+  auto processor = std::make_shared<const ImageProcessor>(beside_tokenizer ? model.tokenizer_folder : model.folder,
+                                                          *model.shape.vision, config);
+  const TokenId id = model.shape.vision->image_token;
+  if (processor->mark().size() < 2 || model.tokenizer->Encode(processor->mark()) != Tokens{id}) {
+    throw InputError(absl::StrCat(model.name, " has an image_token_id of ", id, ", but that is not the id of ",
+                                  processor->mark(), " in ", config.name, "; use the model's own tokenizer"));
+  }
+  return processor;
+}
+
+bool ReadSameTiles(const VisionShape& one, const std::optional<VisionShape>& other) {
+  return other && one.tile == other->tile && one.TokensPerTile() == other->TokensPerTile() &&
+         one.image_token == other->image_token;
+}
+
 // Opens a network that is fed the policy's ids, and so must read them alike.
 Network OpenCompanion(const JobConfig& job, const ModelConfig& source, bool scalar_head, ModelFiles files,
                       const Model& policy) {
@@ -141,6 +165,11 @@ Network OpenCompanion(const JobConfig& job, const ModelConfig& source, bool scal
   if (scalar_head ? network.shape.vocab < policy.shape.vocab : network.shape.vocab != policy.shape.vocab) {
     throw ConfigError(key, absl::StrCat(network.name, " has a vocab_size of ", network.shape.vocab, ", and the policy ",
                                         policy.shape.vocab, "; name a model with the same"));
+  }
+  if (const std::optional<VisionShape>& tower = policy.shape.vision; tower && !ReadSameTiles(*tower, network.shape.vision)) {
+    throw ConfigError(key, absl::StrCat("the policy reads images as tiles of ", tower->tile, " pixels and ",
+                                        tower->TokensPerTile(), " tokens, and ", network.name,
+                                        " does not; name a model that does"));
   }
   return network;
 }
@@ -176,6 +205,11 @@ JobShapes Model::Shapes() const {
   return shapes;
 }
 
+TileReader Model::MakeTileReader() const {
+  if (!image_processor) return {};
+  return [processor = image_processor](const Image& image) { return processor->Read(image); };
+}
+
 Model OpenModel(const JobConfig& job, ModelFiles files) {
   const PolicyConfig& policy = job.policy;
   Model model{OpenNetwork(job, policy, /*scalar_head=*/job.algorithm == Algorithm::kRm, files)};
@@ -190,6 +224,7 @@ Model OpenModel(const JobConfig& job, ModelFiles files) {
         absl::StrCat(policy.tokenizer.name, " has ", model.tokenizer->size(), " ids, but the model has only ",
                      model.shape.vocab, "; use the model's own tokenizer"));
   }
+  model.image_processor = OpenImageProcessor(model, policy.tokenizer);
   model.chat_template = ChosenChatTemplate(policy.tokenizer);
   model.stop_token_ids = StopTokenIds(model, policy.generation);
   if (job.value) model.value = OpenCompanion(job, *job.value, /*scalar_head=*/true, files, model);

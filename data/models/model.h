@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -14,6 +15,8 @@
 #include "spec/model_shape.h"
 
 namespace reins {
+
+class ImageProcessor;  // data/images/image_processor.h
 
 enum class ModelFiles : uint8_t {
   // The config, tokenizer and chat template, of the hub's newest revision if it can be reached.
@@ -43,6 +46,7 @@ struct Model : Network {
   std::filesystem::path tokenizer_folder;
   std::optional<Tokenizer> tokenizer;
   std::optional<std::string> chat_template;  // The Jinja that the job puts in place of the tokenizer's own.
+  std::shared_ptr<const ImageProcessor> image_processor;  // Null unless the policy has a vision tower.
   // policy.generation.stop_token_ids if set. Otherwise every EOS id of generation_config.json, config.json and the
   // tokenizer, or none with ignore_eos. Sorted.
   Tokens stop_token_ids;
@@ -51,6 +55,8 @@ struct Model : Network {
   std::optional<Network> teacher;  // A distillation's.
 
   JobShapes Shapes() const;
+  // Empty for a model that reads only text.
+  TileReader MakeTileReader() const;
 };
 
 // Also checks that the job's lengths and token ids suit each network, and that all agree on what an id means.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "data/images/image_processor.h"
 #include "data/models/model_files.h"
 
 namespace reins {
@@ -84,6 +85,9 @@ Model ReadModelDescription(const fs::path& folder) {
     model.generation_config_file = folder / kGenerationConfigFile;
     model.tokenizer_folder = folder;
     model.tokenizer = Tokenizer::Load(folder);
+    if (model.shape.vision) {
+      model.image_processor = std::make_shared<const ImageProcessor>(folder, *model.shape.vision, TokenizerConfig{});
+    }
     return model;
   } catch (const Json::exception& error) {
     throw InputError(file.string() + " is damaged: " + error.what());
@@ -96,6 +100,7 @@ void WriteTokenizer(const Model& model, const fs::path& folder) {
   }
   for (const char* name : kOptionalTokenizerFiles) CopyIfPresent(model.tokenizer_folder / name, folder / name);
   if (model.chat_template) ReplaceChatTemplate(*model.chat_template, folder);
+  if (model.image_processor) model.image_processor->Save(folder);
 }
 
 void WriteGenerationConfig(const Model& model, const fs::path& folder) {

@@ -18,7 +18,8 @@ void SaveModelDescription(const Model& model, const std::filesystem::path& folde
 // Gives a model that suits ExportModel.
 Model ReadModelDescription(const std::filesystem::path& folder);
 
-// These two write into an existing folder. The tokenizer comes with the chat template that the job used.
+// These two write into an existing folder. The tokenizer comes with the chat template and the image settings
+// that the job used.
 void WriteTokenizer(const Model& model, const std::filesystem::path& folder);
 void WriteGenerationConfig(const Model& model, const std::filesystem::path& folder);
 
