@@ -33,6 +33,9 @@ reins_library(engine
     training/head.cpp
     training/learner.cpp
     training/optimizer.cpp
+    vision/image_rows.cpp
+    vision/tower.cpp
+    vision/tower_block.cpp
   USES reins_engine_plans)
 target_link_libraries(reins_engine PRIVATE reins_torch)
 set_source_files_properties(parallel/backends.cpp PROPERTIES

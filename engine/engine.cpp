@@ -23,8 +23,9 @@ MemoryPlan PlanTogether(const JobShapes& shapes, const EngineSettings& settings,
 class TorchEngine final : public Engine {
  public:
   TorchEngine(const JobShapes& shapes, const JobWeights& weights, const EngineSettings& settings, StopRule stop_rule,
-              const Seat& seat)
+              const Seat& seat, TileReader read_tiles)
       : settings_(settings),
+        read_tiles_(std::move(read_tiles)),
         policy_shape_(shapes.policy),
         device_(Device::Open(settings.device, seat.device)),
         team_(seat, settings.layouts.policy.Ranks(), device_->Torch()),
@@ -32,7 +33,7 @@ class TorchEngine final : public Engine {
         scheduler_(plan_.decode_rows, plan_.cache_pages, std::move(stop_rule)) {
     const at::ScalarType compute = plan_.bfloat16 ? at::kBFloat16 : at::kFloat;
     const Placement placement{device_->KernelsFor(compute), at::device(device_->Torch()).dtype(compute), plan_,
-                              settings.max_sequence_length};
+                              std::max(settings.max_sequence_length, settings.reward_sequence_length), read_tiles_};
     device_->Reserve(plan_, [&] {
       LoadModels(shapes, weights, placement);
       cache_ = std::make_unique<KvCache>(DecoderOf(Role::kPolicy).shape(), plan_, placement.compute);
@@ -96,6 +97,12 @@ class TorchEngine final : public Engine {
   std::vector<float> Score(Role role, const Batch& given) override {
     const SharedBatch batch = Share(role, given, 1);
     if (learners_.contains(role)) return LearnerOf(role).Score(*batch);
+    if (role == Role::kReward) {
+      const Scorer scorer{DecoderOf(role), ValueReadout()};
+      return AfterLastTokens(
+                 *batch, [&](const Batch& longer) { return Accumulated{BatchPass(scorer, plan_, longer).Score(), {}}; })
+          .scores;
+    }
     const Sampling sampling = role == Role::kPolicy ? settings_.sampling : Sampling{settings_.sampling.temperature};
     const Scorer scorer{DecoderOf(role), LogProbReadout(sampling, device_->Torch())};
     return BatchPass(scorer, plan_, *batch).Score();
@@ -139,7 +146,13 @@ class TorchEngine final : public Engine {
   }
 
  private:
-  using SharedBatch = std::shared_ptr<const Batch>;
+  // The caller's own batch, or the copy that another rank sent.
+  struct SharedBatch {
+    const Batch& given;
+    std::optional<Batch> received;
+
+    const Batch& operator*() const { return received ? *received : given; }
+  };
 
   void LoadModels(const JobShapes& shapes, const JobWeights& weights, const Placement& placement) {
     const ModelLayouts& layouts = settings_.layouts;
@@ -151,8 +164,8 @@ class TorchEngine final : public Engine {
     };
     const auto add_frozen = [&](Role role, const ModelShape& shape, const auto& folder, const Mesh& mesh) {
       const ParameterTable table(shape, mesh.slicing());
-      const ModelWeights loaded{{LoadModel(folder, table, placement.compute, key(role))}, std::nullopt};
-      frozen_[role] = std::make_unique<Decoder>(shape, table, loaded, placement.kernels, mesh, placement.max_positions);
+      const ModelWeights loaded{{LoadFrozen(folder, table, std::nullopt, placement.compute, key(role))}};
+      frozen_[role] = std::make_unique<Decoder>(shape, table, loaded, placement, mesh);
     };
     const auto add_learner = [&](Role role, const ModelShape& shape, const auto& folder,
                                  const TrainingSettings& training, const Mesh& mesh) {
@@ -171,7 +184,7 @@ class TorchEngine final : public Engine {
     }
     if (settings_.policy) {
       add_learner(Role::kPolicy, shapes.policy, weights.policy, *settings_.policy, mesh);
-      policy_weights_ = LearnerOf(Role::kPolicy).optimizer().weights().values;
+      policy_weights_ = LearnerOf(Role::kPolicy).optimizer().flat_weights();
       if (settings_.with_reference && !shapes.teacher) frozen_[Role::kReference] = LearnerOf(Role::kPolicy).Freeze();
     } else {
       add_frozen(Role::kPolicy, shapes.policy, weights.policy, mesh);
@@ -180,29 +193,30 @@ class TorchEngine final : public Engine {
       add_learner(Role::kValue, *shapes.value, weights.value, settings_.value.value(),
                   mesh_for(*shapes.value, layouts.value));
     }
+    if (shapes.reward) {
+      add_frozen(Role::kReward, *shapes.reward, weights.reward, mesh_for(*shapes.reward, layouts.reward));
+    }
   }
 
-  // What is trained comes from the trainers, so only the base under LoRA is read from files.
+  // What is trained comes from the trainers, so only the rest is read from files.
   void LoadMirror(const std::optional<std::filesystem::path>& folder, uint64_t key, const Placement& placement,
                   const Mesh& mesh) {
     const TrainingSettings& training = settings_.policy.value();
     const ParameterTable table(policy_shape_, mesh.slicing());
     const ParameterLayout trained = TrainedLayout(policy_shape_, training, mesh.slicing());
     policy_weights_ = at::zeros({trained.elements}, placement.compute);
-    const ModelWeights weights = training.lora ? ModelWeights{{LoadModel(folder, table, placement.compute, key)},
-                                                              Adapters{trained, *training.lora, {policy_weights_}}}
-                                               : ModelWeights{{policy_weights_}, std::nullopt};
-    frozen_[Role::kPolicy] =
-        std::make_unique<Decoder>(policy_shape_, table, weights, placement.kernels, mesh, placement.max_positions);
+    const FlatParts frozen = LoadFrozen(folder, table, training, placement.compute, key);
+    frozen_[Role::kPolicy] = std::make_unique<Decoder>(
+        policy_shape_, table, JoinWeights({{{0, policy_weights_}}}, frozen, trained, training), placement, mesh);
   }
 
   // The batch of the replica's first rank, checked on every rank so that all fail alike.
   SharedBatch Share(Role role, const Batch& given, size_t samples_together) const {
     const Group& replica = DecoderOf(role).mesh().replica;
-    SharedBatch batch(SharedBatch(), &given);
+    SharedBatch batch{given};
     if (!replica.alone()) {
       const std::string bytes = replica.BroadcastBytes(0, replica.rank() == 0 ? given.ToBytes() : "");
-      if (replica.rank() != 0) batch = std::make_shared<Batch>(Batch::FromBytes(bytes));
+      if (replica.rank() != 0) batch.received = Batch::FromBytes(bytes);
     }
     LimitsOf(role).Check(*batch, samples_together);
     return batch;
@@ -228,9 +242,15 @@ class TorchEngine final : public Engine {
     return frozen_.contains(role) ? *frozen_.at(role) : LearnerOf(role).decoder();
   }
 
-  InputLimits LimitsOf(Role role) const { return {DecoderOf(role).whole_vocab(), settings_.max_sequence_length}; }
+  InputLimits LimitsOf(Role role) const {
+    const Decoder& decoder = DecoderOf(role);
+    return {decoder.whole_vocab(),
+            role == Role::kReward ? settings_.reward_sequence_length : settings_.max_sequence_length,
+            decoder.shape().vision};
+  }
 
   EngineSettings settings_;
+  TileReader read_tiles_;
   ModelShape policy_shape_;
   std::unique_ptr<Device> device_;
   Team team_;  // Before the graphs, which must go first.
@@ -254,8 +274,9 @@ class TorchEngine final : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> Engine::Create(const JobShapes& shapes, const JobWeights& weights,
-                                       const EngineSettings& settings, StopRule stop_rule, const Seat& seat) {
-  return std::make_unique<TorchEngine>(shapes, weights, settings, std::move(stop_rule), seat);
+                                       const EngineSettings& settings, StopRule stop_rule, const Seat& seat,
+                                       TileReader read_tiles) {
+  return std::make_unique<TorchEngine>(shapes, weights, settings, std::move(stop_rule), seat, std::move(read_tiles));
 }
 
 DeviceBudget Engine::Survey(DeviceChoice choice, const Seat& seat) {

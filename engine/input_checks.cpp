@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace reins {
@@ -26,6 +28,21 @@ void CheckLength(const Tokens& prompt, int64_t continuation, int64_t limit) {
   }
 }
 
+void CheckImages(const Images& images, const Tokens& prompt, const Tokens& continuation,
+                 const std::optional<VisionShape>& vision) {
+  if (images.empty()) return;
+  if (!vision) throw InputError("a sample has images, but one of the job's models reads only text");
+  int64_t wanted = 0;
+  for (const Image& image : images) wanted += image.tiles * vision->TokensPerTile();
+  const int64_t found =
+      std::ranges::count(prompt, vision->image_token) + std::ranges::count(continuation, vision->image_token);
+  if (found < wanted) {
+    throw InputError(absl::StrFormat(
+        "a sample has %d image tokens, but the model makes %d of its images; use the model's own processor files",
+        found, wanted));
+  }
+}
+
 void CheckColumns(const Columns& columns, int64_t size) {
   for (const auto& [name, values] : columns) {
     if (std::ssize(values) != size) {
@@ -43,6 +60,7 @@ void InputLimits::Check(const Batch& batch, size_t samples_together) const {
     if (sample.prompt < 0 || sample.prompt >= std::ssize(batch.prompts)) throw InputError("a sample has no prompt");
     CheckIds(sample.tokens, vocab);
     CheckLength(batch.prompts[sample.prompt], std::ssize(sample.tokens), sequence_length);
+    CheckImages(batch.ImagesOf(sample.prompt), batch.prompts[sample.prompt], sample.tokens, vision);
   }
   CheckColumns(batch.per_sample, std::ssize(batch.samples));
   CheckColumns(batch.per_token, batch.TokenOffsets().back());
@@ -52,6 +70,7 @@ void InputLimits::Check(const GroupRequest& request) const {
   if (request.responses < 1 || request.max_new_tokens < 1) throw InputError("a request asks for no tokens");
   CheckIds(request.prompt, vocab);
   CheckLength(request.prompt, request.max_new_tokens, sequence_length);
+  CheckImages(request.images, request.prompt, {}, vision);
 }
 
 }  // namespace reins

@@ -2,6 +2,7 @@
 
 #include "spec/batch.h"
 #include "spec/generation.h"
+#include "spec/model_shape.h"
 
 namespace reins {
 
@@ -9,6 +10,7 @@ namespace reins {
 struct InputLimits {
   int64_t vocab = 0;
   int64_t sequence_length = 0;
+  std::optional<VisionShape> vision;
 
   void Check(const Batch& batch, size_t samples_together = 1) const;
   void Check(const GroupRequest& request) const;

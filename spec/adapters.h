@@ -16,11 +16,9 @@ bool AdaptsModule(const LoraSettings& lora, std::string_view module);
 inline constexpr const char* kLoraA = ".lora_A.weight";  // After the module's name: [rank, inputs].
 inline constexpr const char* kLoraB = ".lora_B.weight";  // [outputs, rank]. The weight gains alpha / rank times B A.
 
-// What LoRA trains: both matrices of each adapted module, and a scalar head if the model has one. Throws InputError if
-// no module is adapted.
-ParameterLayout AdapterLayout(const ModelShape& shape, const LoraSettings& lora, const Slicing& slicing = {});
-
-// What the optimizer holds and a checkpoint saves: the adapters with LoRA, and otherwise the whole model.
+// What the optimizer holds and a checkpoint saves. Without LoRA, that is the start of the model's ParameterTable: all
+// but a frozen vision tower. With LoRA, it is both matrices of each adapted module, and a scalar head if the model has
+// one; it throws InputError if no module is adapted.
 ParameterLayout TrainedLayout(const ModelShape& shape, const TrainingSettings& training, const Slicing& slicing = {});
 
 }  // namespace reins

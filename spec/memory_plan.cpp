@@ -35,24 +35,25 @@ constexpr int64_t kCommunicatorBytes = 2 * kGiB;
 // Byte counts for one rank's share of one model.
 struct ModelCosts {
   ModelCosts(const ModelShape& whole, const ParallelLayout& layout, const std::optional<TrainingSettings>& training,
-             int64_t element, bool fused)
+             int64_t sequence_length, int64_t element, bool fused)
       : layout(layout),
         table(whole, Slicing::Of(layout, 0)),
         shape(table.share),
         training(training),
         trained(training ? TrainedLayout(whole, *training, table.slicing) : ParameterLayout()),
+        sequence_length(sequence_length),
         element(element),
         fused(fused) {}
 
   int64_t ShardElements() const { return trained.elements / layout.TensorGroups(); }
-  int64_t Frozen() const { return table.elements * element; }
+  int64_t Whole() const { return table.elements * element; }
+  int64_t Frozen() const { return Whole() - (training && !training->lora ? trained.elements * element : 0); }
 
   // Master, gradient and two moments, and the weight itself unless that is the master.
   int64_t State() const {
     const bool sharded = layout.TensorGroups() > 1;
     const int64_t weights = element == kFloat && !sharded ? 0 : trained.elements * element;
-    return (4 * kFloat * ShardElements()) + weights + (sharded ? kFloat * UnreducedElements() : 0) +
-           (training && !training->lora ? 0 : Frozen());
+    return (4 * kFloat * ShardElements()) + weights + (sharded ? kFloat * UnreducedElements() : 0) + Frozen();
   }
 
   // Gradients on their way to their shards: two blocks' at a time, with the results, and all that is in no block.
@@ -103,6 +104,34 @@ struct ModelCosts {
     return rows * (shape.scalar_head ? 1 : shape.vocab) * (per_logit + exchanged);
   }
 
+  // The rows that a rank has of the largest forest, since a sample or a pair is never split between two.
+  int64_t LargestForest(int64_t micro_batch_tokens) const {
+    return std::max(micro_batch_tokens, CeilDiv(sequence_length, layout.context));
+  }
+
+  // What the tower's forward pass over that many tiles leaves in the cache. No other activations are there by then.
+  int64_t TowerStored(int64_t tiles) const {
+    if (!shape.vision || !training || training->freeze_vision_tower) return 0;
+    return shape.vision->layers * ((tiles * TowerBytesPerTile(*shape.vision)) + (8 * kActivationAlignment));
+  }
+
+  // One block's passes over them, and what is held of the images in a forest of that many tokens and of the one before.
+  int64_t Vision(int64_t tiles, int64_t tokens) const {
+    if (!shape.vision) return 0;
+    const VisionShape& tower = *shape.vision;
+    const int64_t scores = fused ? 0 : 3 * kFloat * tower.heads * tower.PatchesPerTile() * tower.PatchesPerTile();
+    const int64_t pixels = 3 * tower.tile * tower.tile;
+    const int64_t held = pixels + (element * tower.PatchesPerTile() * tower.width) +
+                         (2 * (kFloat + element) * tower.TokensPerTile() * shape.width);
+    return (tiles * ((4 * TowerBytesPerTile(tower)) + scores + (2 * kFloat * pixels))) +
+           (held * CeilDiv((tokens * layout.context) + sequence_length, tower.TokensPerTile()));
+  }
+
+  // The tensors of TowerBlock::Activations, with as many heads as a whole tower has.
+  int64_t TowerBytesPerTile(const VisionShape& tower) const {
+    return tower.PatchesPerTile() * ((2 * kFloat * tower.width) + (element * ((5 * tower.width) + tower.mlp_width)));
+  }
+
   // The tensors of BlockActivations.
   int64_t BlockBytesPerToken() const {
     return (2 * kFloat * shape.width) +
@@ -115,6 +144,7 @@ struct ModelCosts {
   ModelShape shape;
   std::optional<TrainingSettings> training;
   ParameterLayout trained;
+  int64_t sequence_length;  // Of the samples that one forest may have to hold.
   int64_t element;
   bool fused;
 };
@@ -124,9 +154,11 @@ class JobCosts {
  public:
   JobCosts(const JobShapes& shapes, const EngineSettings& settings, bool cuda, bool bfloat16)
       : settings_(settings), cuda_(cuda) {
+    const bool pairs = settings.policy && TakesPairs(settings.policy->loss);
     const auto add = [&](const ModelShape& shape, const ParallelLayout& layout,
-                         const std::optional<TrainingSettings>& training) {
-      models_.emplace_back(shape, layout, training, bfloat16 ? 2 : kFloat, cuda && bfloat16);
+                         const std::optional<TrainingSettings>& training, std::optional<int64_t> length = {}) {
+      models_.emplace_back(shape, layout, training, length.value_or(settings.max_sequence_length * (pairs ? 2 : 1)),
+                           bfloat16 ? 2 : kFloat, cuda && bfloat16);
     };
     if (settings.mirrors_policy) {
       add(shapes.policy, settings.layouts.policy, std::nullopt);
@@ -140,23 +172,27 @@ class JobCosts {
     add(shapes.policy, settings.layouts.policy, settings.policy);
     if (shapes.value) add(*shapes.value, settings.layouts.value, settings.value);
     if (shapes.teacher) add(*shapes.teacher, settings.layouts.teacher, std::nullopt);
+    if (shapes.reward) add(*shapes.reward, settings.layouts.reward, std::nullopt, settings.reward_sequence_length);
   }
 
   const ModelCosts& Policy() const { return models_.front(); }
 
   int64_t State() const {
     const bool lora = settings_.policy && settings_.policy->lora;
-    if (settings_.mirrors_policy) return Policy().Frozen() + (lora ? mirrored_.elements * Policy().element : 0);
-    // With LoRA the reference is the policy's own frozen base.
-    int64_t bytes = settings_.with_reference && settings_.policy && !lora ? Policy().Frozen() : 0;
+    if (settings_.mirrors_policy) return Policy().Whole() + (lora ? mirrored_.elements * Policy().element : 0);
+    // The reference shares what the policy does not train, which with LoRA is all.
+    int64_t bytes = settings_.with_reference && settings_.policy ? Policy().Whole() - Policy().Frozen() : 0;
     for (const ModelCosts& model : models_) bytes += model.State();
     return bytes;
   }
 
-  // The rows that a rank has of the largest forest, since a sample or a pair is never split between two.
-  int64_t LargestForest(const ModelCosts& model, int64_t micro_batch_tokens) const {
-    const bool pairs = settings_.policy && TakesPairs(settings_.policy->loss);
-    return std::max(micro_batch_tokens, CeilDiv(settings_.max_sequence_length * (pairs ? 2 : 1), model.layout.context));
+  // As many as make up a micro-batch's rows, in the largest tower.
+  int64_t TilesAtOnce(int64_t rows) const {
+    int64_t patches = 0;
+    for (const ModelCosts& model : models_) {
+      if (model.shape.vision) patches = std::max(patches, model.shape.vision->PatchesPerTile());
+    }
+    return patches == 0 ? 0 : std::max<int64_t>(rows / patches, 1);
   }
 
   int64_t Scratch(const MemoryPlan& plan) const {
@@ -164,7 +200,8 @@ class JobCosts {
     int64_t pass = settings_.generates ? Policy().Forward(settings_.max_sequence_length) : 0;
     int64_t saving = 0;
     for (const ModelCosts& model : models_) {
-      pass = std::max(pass, model.Pass(LargestForest(model, plan.micro_batch_tokens)) + model.Logits(plan.head_rows));
+      const int64_t rows = model.LargestForest(plan.micro_batch_tokens);
+      pass = std::max(pass, model.Pass(rows) + model.Logits(plan.head_rows) + model.Vision(plan.image_tiles, rows));
       // A checkpoint is written from a copy in host memory, which CPUs have to find among the same bytes.
       if (!cuda_) saving += 3 * kFloat * model.ShardElements();
     }
@@ -176,7 +213,7 @@ class JobCosts {
   int64_t MostOfTrained(int64_t (ModelCosts::*cost)(int64_t) const, int64_t tokens, bool largest_forest) const {
     int64_t most = 0;
     for (const ModelCosts& model : models_) {
-      if (model.training) most = std::max(most, (model.*cost)(largest_forest ? LargestForest(model, tokens) : tokens));
+      if (model.training) most = std::max(most, (model.*cost)(largest_forest ? model.LargestForest(tokens) : tokens));
     }
     return most;
   }
@@ -245,7 +282,9 @@ MemoryPlan PlanMemory(const JobShapes& shapes, const EngineSettings& settings, c
   const int64_t whole_batch = settings.max_concurrent_samples * (settings.max_sequence_length + kPageTokens);
   const bool apart = settings.trains_while_generating;
   const auto for_largest_forest = [&](int64_t (ModelCosts::*cost)(int64_t) const) {
-    return RoundUp(costs.MostOfTrained(cost, plan.micro_batch_tokens, /*largest_forest=*/true), apart ? page : 1);
+    return RoundUp(std::max(costs.MostOfTrained(cost, plan.micro_batch_tokens, /*largest_forest=*/true),
+                            costs.MostOfTrained(&ModelCosts::TowerStored, plan.image_tiles, /*largest_forest=*/false)),
+                   apart ? page : 1);
   };
 
   // Halve every batch size until a whole micro-batch's activations can be kept; failing that, they are recomputed.
@@ -257,7 +296,8 @@ MemoryPlan PlanMemory(const JobShapes& shapes, const EngineSettings& settings, c
   for (int64_t divisor = 1;; divisor *= 2) {
     const int64_t tokens = traits.micro_batch_tokens / divisor;
     plan.micro_batch_tokens = settings.micro_batch_tokens.value_or(std::min(tokens, whole_batch));
-    plan.head_rows = std::min(traits.head_rows / divisor, costs.LargestForest(costs.Policy(), plan.micro_batch_tokens));
+    plan.head_rows = std::min(traits.head_rows / divisor, costs.Policy().LargestForest(plan.micro_batch_tokens));
+    plan.image_tiles = costs.TilesAtOnce(std::min(plan.micro_batch_tokens, tokens));
     plan.decode_rows =
         settings.generates ? std::min({traits.decode_rows, tokens / 4, settings.max_concurrent_samples}) : 0;
     plan.scratch_bytes = costs.Scratch(plan) + traits.workspace_bytes;

@@ -30,6 +30,7 @@ struct MemoryPlan {
   int64_t micro_batch_tokens = 0;  // Of one rank. Packing stops here, though one longer sample still runs, alone.
   int64_t stored_tokens = 0;       // A micro-batch with more tokens recomputes its activations.
   int64_t head_rows = 0;           // Rows of logits that exist at once.
+  int64_t image_tiles = 0;         // Tiles that go through a vision tower at once.
 
   int64_t TotalBytes() const { return state_bytes + cache_bytes + scratch_bytes; }
 };

@@ -46,7 +46,10 @@ class Fields {
 
   bool IsNull(const std::string& name) const { return object_.contains(name) && Find(name) == nullptr; }
 
-  Fields Child(const std::string& name) const { return {*Find(name), absl::StrCat(source_, ": ", name)}; }
+  Fields Child(const std::string& name) const {
+    if (Find(name) == nullptr) Reject(name, "it must be an object");
+    return {*Find(name), absl::StrCat(source_, ": ", name)};
+  }
 
   int64_t Size(const std::string& name, int64_t absent, int64_t most = kLargestSize) const {
     const Json* value = Find(name);
@@ -98,7 +101,7 @@ const Family& FindFamily(const Fields& fields) {
   const Json* type = fields.Find("model_type");
   const auto* family = std::ranges::find_if(
       kFamilies, [&](const Family& candidate) { return type != nullptr && *type == candidate.model_type; });
-  if (family == kFamilies.end()) fields.Reject("model_type", "only llama, qwen2 and qwen3 are implemented");
+  if (family == kFamilies.end()) fields.Reject("model_type", "only llama, qwen2, qwen3 and smolvlm are implemented");
   return *family;
 }
 
@@ -136,10 +139,14 @@ void RefuseSlidingWindow(const Fields& fields, int64_t layers) {
   }
 }
 
-void RefuseOtherSettings(const Fields& fields, const Family& family, int64_t layers) {
+void RefuseQuantization(const Fields& fields) {
   if (fields.Find("quantization_config") != nullptr) {
     fields.Reject("quantization_config", "quantized weights are not implemented, so use the unquantized model");
   }
+}
+
+void RefuseOtherSettings(const Fields& fields, const Family& family, int64_t layers) {
+  RefuseQuantization(fields);
   const Json* activation = fields.Find("hidden_act");
   if (activation == nullptr || *activation != "swish") {  // Another name for SiLU.
     fields.RequireIfPresent("hidden_act", "silu", "another activation");
@@ -217,12 +224,7 @@ void ReadRope(const Fields& fields, ModelShape& shape) {
   }
 }
 
-}  // namespace
-
-ModelShape ParseModelShape(const Json& config, const std::string& source) {
-  const Fields fields(config, source);
-  const Family& family = FindFamily(fields);
-
+ModelShape ReadDecoder(const Fields& fields, const Family& family) {
   ModelShape shape;
   shape.vocab = fields.Size("vocab_size", family.vocab);
   shape.width = fields.Size("hidden_size", 4096);
@@ -237,7 +239,6 @@ ModelShape ParseModelShape(const Json& config, const std::string& source) {
   shape.qkv_bias = family.model_type == "qwen2";
   shape.qk_norm = family.model_type == "qwen3";
   shape.tied_embeddings = fields.Flag("tie_word_embeddings");
-  shape.scalar_head = HasScalarHead(fields, family);
   shape.norm_epsilon = fields.Positive("rms_norm_eps", 1e-6);
 
   if (shape.heads % shape.kv_heads != 0) {
@@ -248,6 +249,51 @@ ModelShape ParseModelShape(const Json& config, const std::string& source) {
   }
   RefuseOtherSettings(fields, family, shape.layers);
   ReadRope(fields, shape);
+  return shape;
+}
+
+VisionShape ReadTower(const Fields& model, int64_t vocab) {
+  constexpr int64_t kLargestTile = 4096;
+  const Fields fields = model.Child("vision_config");
+  const VisionShape tower{.width = fields.Size("hidden_size", 1152),
+                          .mlp_width = fields.Size("intermediate_size", 3072),
+                          .layers = fields.Size("num_hidden_layers", 12, kMostLayers),
+                          .heads = fields.Size("num_attention_heads", 16, kMostHeads),
+                          .tile = fields.Size("image_size", 224, kLargestTile),
+                          .patch = fields.Size("patch_size", 32, kLargestTile),
+                          .merge = model.Size("scale_factor", 2, kLargestTile),
+                          .norm_epsilon = fields.Positive("layer_norm_eps", 1e-6),
+                          .image_token = static_cast<int32_t>(model.Size("image_token_id", 128257, vocab - 1))};
+  fields.RequireIfPresent("hidden_act", "gelu_pytorch_tanh", "another activation");
+  fields.RequireIfPresent("num_channels", 3, "another number of colours");
+  fields.RequireIfPresent("attention_dropout", 0, "dropout");
+  if (tower.width % tower.heads != 0) {
+    fields.Reject("num_attention_heads", absl::StrCat("it must divide the hidden_size of ", tower.width));
+  }
+  if (tower.patch > tower.tile) fields.Reject("patch_size", "it cannot be above image_size");
+  if (tower.PatchesAcross() % tower.merge != 0) {
+    model.Reject("scale_factor", absl::StrCat("it must divide the ", tower.PatchesAcross(), " patches across a tile"));
+  }
+  return tower;
+}
+
+ModelShape ReadSmolVlm(const Fields& fields) {
+  RefuseQuantization(fields);
+  const Fields text = fields.Child("text_config");
+  ModelShape shape = ReadDecoder(text, text.Find("model_type") != nullptr ? FindFamily(text) : kFamilies.front());
+  shape.tied_embeddings = fields.Flag("tie_word_embeddings");  // The head is the whole model's.
+  shape.vision = ReadTower(fields, shape.vocab);
+  return shape;
+}
+
+}  // namespace
+
+ModelShape ParseModelShape(const Json& config, const std::string& source) {
+  const Fields fields(config, source);
+  if (const Json* type = fields.Find("model_type"); type != nullptr && *type == "smolvlm") return ReadSmolVlm(fields);
+  const Family& family = FindFamily(fields);
+  ModelShape shape = ReadDecoder(fields, family);
+  shape.scalar_head = HasScalarHead(fields, family);
   return shape;
 }
 

@@ -28,6 +28,11 @@ ModelShape TensorShare(const ModelShape& shape, int64_t tensor) {
   share.kv_heads = CeilDiv(shape.kv_heads, tensor);
   share.mlp_width /= tensor;
   share.vocab = CeilDiv(shape.vocab, tensor);
+  // A tower that does not divide is held whole by every rank.
+  if (share.vision && share.vision->heads % tensor == 0 && share.vision->mlp_width % tensor == 0) {
+    share.vision->heads /= tensor;
+    share.vision->mlp_width /= tensor;
+  }
   return share;
 }
 

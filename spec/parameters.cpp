@@ -15,7 +15,69 @@ Parts Named(const std::string& prefix, Parts parts, const std::string& suffix) {
   return parts;
 }
 
-std::string BlockPrefix(size_t layer) { return "model.layers." + std::to_string(layer) + "."; }
+using Split = Projection::Split;
+
+Projection Project(ParameterLayout& layout, const std::string& prefix, const Parts& modules, Extent inputs,
+                   Split split) {
+  return {layout.Append(Named(prefix, modules, ".weight"), inputs, /*partial_gradients=*/split != Split::kNone),
+          Named(prefix, modules, ""), inputs, split};
+}
+
+std::string LayerPrefix(const std::string& model, size_t layer) {
+  return model + "layers." + std::to_string(layer) + ".";
+}
+
+// No bucket is a block's: ranks encode different numbers of images, so they cannot sum the gradients in step.
+TowerParameters AppendTower(ParameterLayout& layout, const VisionShape& whole, const VisionShape& share,
+                            int64_t text_width) {
+  const std::string model = "model.vision_model.";
+  const bool split = share.heads < whole.heads;
+  const Split by_outputs = split ? Split::kOutputs : Split::kNone;
+  const Split by_inputs = split ? Split::kInputs : Split::kNone;
+  const Extent attended(whole.width / whole.heads * share.heads, whole.width);
+  const Extent mlp(share.mlp_width, whole.mlp_width);
+  const Parts qkv{{"self_attn.q_proj", attended}, {"self_attn.k_proj", attended}, {"self_attn.v_proj", attended}};
+
+  TowerParameters tower{.blocks = std::vector<TowerBlockParameters>(whole.layers)};
+  tower.connector = Project(layout, "model.connector.", {{"modality_projection.proj", text_width}},
+                            whole.width * whole.merge * whole.merge, Split::kNone);
+  layout.EndBucket(/*matrices=*/true);
+  tower.begin = layout.elements;
+
+  tower.patches = Project(layout, model, {{"embeddings.patch_embedding", whole.width}}, 3 * whole.patch * whole.patch,
+                          Split::kNone);
+  layout.by_name.at(tower.patches.modules.front().name + ".weight").whole = {whole.width, 3, whole.patch, whole.patch};
+  tower.positions = layout.Append({{model + "embeddings.position_embedding.weight", whole.PatchesPerTile()}},
+                                  whole.width, /*partial_gradients=*/false);
+  for (size_t layer = 0; layer < tower.blocks.size(); ++layer) {
+    const std::string prefix = LayerPrefix(model + "encoder.", layer);
+    TowerBlockParameters& block = tower.blocks[layer];
+    block.qkv = Project(layout, prefix, qkv, whole.width, by_outputs);
+    block.output = Project(layout, prefix, {{"self_attn.out_proj", whole.width}}, attended, by_inputs);
+    block.up = Project(layout, prefix, {{"mlp.fc1", mlp}}, whole.width, by_outputs);
+    block.down = Project(layout, prefix, {{"mlp.fc2", whole.width}}, mlp, by_inputs);
+    layout.EndBucket(/*matrices=*/true);
+  }
+
+  const auto vector = [&](const Parts& parts) { return layout.Append(parts, 0, /*partial_gradients=*/false); };
+  const auto add_bias = [&](Projection& projection) {
+    projection.bias = vector(Named("", projection.modules, ".bias"));
+  };
+  const auto norm = [&](const std::string& name) {
+    return LayerNormParameters{vector({{name + ".weight", whole.width}}), vector({{name + ".bias", whole.width}})};
+  };
+  add_bias(tower.patches);
+  for (size_t layer = 0; layer < tower.blocks.size(); ++layer) {
+    const std::string prefix = LayerPrefix(model + "encoder.", layer);
+    TowerBlockParameters& block = tower.blocks[layer];
+    for (Projection* projection : {&block.qkv, &block.output, &block.up, &block.down}) add_bias(*projection);
+    block.attention_norm = norm(prefix + "layer_norm1");
+    block.mlp_norm = norm(prefix + "layer_norm2");
+  }
+  tower.final_norm = norm(model + "post_layernorm");
+  layout.EndBucket(/*matrices=*/false);
+  return tower;
+}
 
 }  // namespace
 
@@ -50,12 +112,15 @@ void ParameterLayout::EndBucket(bool matrices, std::optional<int64_t> block) {
   if (elements > begin) buckets.push_back({begin, elements, matrices, block});
 }
 
+void ParameterLayout::Truncate(int64_t end) {
+  std::erase_if(by_name, [&](const auto& entry) { return entry.second.offset >= end; });
+  std::erase_if(buckets, [&](const Bucket& bucket) { return bucket.begin >= end; });
+  elements = end;
+}
+
 ParameterTable::ParameterTable(const ModelShape& shape, const Slicing& slicing)
     : ParameterLayout(slicing), share(TensorShare(shape, slicing.tensor)), blocks(shape.layers) {
-  using Split = Projection::Split;
-  const auto project = [&](const std::string& prefix, const Parts& modules, Extent inputs, Split split) {
-    return Projection{Append(Named(prefix, modules, ".weight"), inputs), Named(prefix, modules, ""), inputs, split};
-  };
+  const std::string model = shape.vision ? "model.text_model." : "model.";
   const auto norm = [&](const std::string& name) {
     return Append({{name, shape.width}}, 0, /*partial_gradients=*/false);
   };
@@ -65,15 +130,17 @@ ParameterTable::ParameterTable(const ModelShape& shape, const Slicing& slicing)
   const Extent vocab(share.vocab, shape.vocab);
   const Parts qkv{{"self_attn.q_proj", queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}};
 
-  embedding = Append({{"model.embed_tokens.weight", vocab}}, shape.width);
+  embedding_name = model + "embed_tokens.weight";
+  embedding = Append({{embedding_name, vocab}}, shape.width);
   EndBucket(/*matrices=*/true);
   for (size_t layer = 0; layer < blocks.size(); ++layer) {
-    const std::string prefix = BlockPrefix(layer);
+    const std::string prefix = LayerPrefix(model, layer);
     BlockParameters& block = blocks[layer];
-    block.qkv = project(prefix, qkv, shape.width, Split::kOutputs);
-    block.output = project(prefix, {{"self_attn.o_proj", shape.width}}, queries, Split::kInputs);
-    block.gate_up = project(prefix, {{"mlp.gate_proj", mlp}, {"mlp.up_proj", mlp}}, shape.width, Split::kOutputs);
-    block.down = project(prefix, {{"mlp.down_proj", shape.width}}, mlp, Split::kInputs);
+    block.qkv = Project(*this, prefix, qkv, shape.width, Split::kOutputs);
+    block.output = Project(*this, prefix, {{"self_attn.o_proj", shape.width}}, queries, Split::kInputs);
+    block.gate_up =
+        Project(*this, prefix, {{"mlp.gate_proj", mlp}, {"mlp.up_proj", mlp}}, shape.width, Split::kOutputs);
+    block.down = Project(*this, prefix, {{"mlp.down_proj", shape.width}}, mlp, Split::kInputs);
     EndBucket(/*matrices=*/true, static_cast<int64_t>(layer));
   }
   if (shape.scalar_head) {
@@ -81,12 +148,12 @@ ParameterTable::ParameterTable(const ModelShape& shape, const Slicing& slicing)
   } else if (shape.tied_embeddings) {
     head = {embedding, {{"lm_head", vocab}}, shape.width};
   } else {
-    head = project("", {{"lm_head", vocab}}, shape.width, Split::kOutputs);
+    head = Project(*this, "", {{"lm_head", vocab}}, shape.width, Split::kOutputs);
   }
   EndBucket(/*matrices=*/true);
 
   for (size_t layer = 0; layer < blocks.size(); ++layer) {
-    const std::string prefix = BlockPrefix(layer);
+    const std::string prefix = LayerPrefix(model, layer);
     BlockParameters& block = blocks[layer];
     block.attention_norm = norm(prefix + "input_layernorm.weight");
     block.mlp_norm = norm(prefix + "post_attention_layernorm.weight");
@@ -96,8 +163,9 @@ ParameterTable::ParameterTable(const ModelShape& shape, const Slicing& slicing)
       block.k_norm = Append({{prefix + "self_attn.k_norm.weight", shape.head_dim}});
     }
   }
-  final_norm = norm("model.norm.weight");
+  final_norm = norm(model + "norm.weight");
   EndBucket(/*matrices=*/false);
+  if (shape.vision && share.vision) tower = AppendTower(*this, *shape.vision, *share.vision, shape.width);
 }
 
 }  // namespace reins

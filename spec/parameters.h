@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "spec/model_shape.h"
 #include "spec/parallel.h"
 
@@ -22,7 +22,7 @@ struct ParameterRange {
 // A tensor under its Hugging Face name, of which a rank may hold a slice. A slice of the vocabulary can reach past the
 // end, and has zeros there.
 struct NamedTensor : ParameterRange {
-  std::vector<int64_t> whole;
+  std::vector<int64_t> whole;  // As files have it. A slice has all dimensions after the first joined into one.
   int64_t first_row = 0;
   int64_t first_column = 0;
   int64_t copies = 1;             // How many neighbours in the tensor group hold this same slice.
@@ -30,7 +30,7 @@ struct NamedTensor : ParameterRange {
 
   // A vector is one column.
   int64_t Columns() const { return shape.size() > 1 ? shape[1] : 1; }
-  int64_t WholeColumns() const { return whole.size() > 1 ? whole[1] : 1; }
+  int64_t WholeColumns() const { return ParameterRange{0, whole}.Elements() / whole[0]; }
 };
 
 // Which slices a rank holds, and among how many ranks with the same slices the optimizer's state is split.
@@ -80,6 +80,8 @@ struct ParameterLayout {
   ParameterRange Append(const std::vector<Part>& parts, Extent columns = 0, bool partial_gradients = true);
   // Of all that was appended since the last.
   void EndBucket(bool matrices, std::optional<int64_t> block = std::nullopt);
+  // Drops all from that element on, which is where a bucket begins.
+  void Truncate(int64_t end);
 
   Slicing slicing;
   std::map<std::string, NamedTensor> by_name;
@@ -95,11 +97,30 @@ struct Projection {
   std::vector<ParameterLayout::Part> modules;  // Named without ".weight".
   Extent inputs = 0;
   Split split = Split::kOutputs;
+  ParameterRange bias;  // The vision tower's alone: the decoder adds its bias while it rotates.
 };
 
 struct BlockParameters {
   Projection qkv, output, gate_up, down;
   ParameterRange attention_norm, mlp_norm, qkv_bias, q_norm, k_norm;
+};
+
+struct LayerNormParameters {
+  ParameterRange weight, bias;
+};
+
+struct TowerBlockParameters {
+  Projection qkv, output, up, down;
+  LayerNormParameters attention_norm, mlp_norm;
+};
+
+struct TowerParameters {
+  int64_t begin = 0;  // The tower lies last, so that a frozen one is simply cut off. The connector lies before it.
+  Projection connector;
+  Projection patches;
+  ParameterRange positions;
+  std::vector<TowerBlockParameters> blocks;
+  LayerNormParameters final_norm;
 };
 
 inline constexpr const char* kScalarHead = "score.weight";
@@ -109,10 +130,12 @@ struct ParameterTable : ParameterLayout {
   explicit ParameterTable(const ModelShape& shape, const Slicing& slicing = {});
 
   ModelShape share;  // The shape of this rank's slices.
+  std::string embedding_name;
   ParameterRange embedding;
   Projection head;  // The embedding's range, if they are tied.
   ParameterRange final_norm;
   std::vector<BlockParameters> blocks;
+  std::optional<TowerParameters> tower;
 };
 
 }  // namespace reins

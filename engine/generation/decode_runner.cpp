@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/parallel/row_share.h"
+#include "engine/vision/image_rows.h"
 #include "spec/packing.h"
 
 namespace reins {
@@ -34,7 +35,7 @@ DecodeRunner::DecodeRunner(Device& device, const Decoder& decoder, const KvCache
     : device_(device),
       decoder_(decoder),
       cache_(cache),
-      prefill_tokens_(plan.micro_batch_tokens),
+      plan_(plan),
       capacity_(GraphRows(plan.decode_rows)),
       attention_(decoder.kernels().AttendOverCache(decoder.shape(), capacity_, plan.cache_pages, device.Torch())),
       columns_(at::zeros({kColumns, capacity_}, at::device(device.Torch()).dtype(at::kInt))) {
@@ -62,7 +63,9 @@ DecodeRunner::Draws DecodeRunner::Launch(const DecodeStep& step) {
 
 void DecodeRunner::RunPrefill(const Prefill& prefill) const {
   const at::Device device = device_.Torch();
-  for (const Forest& forest : PackForests(prefill.batch, prefill_tokens_)) {
+  const std::vector<Forest> forests = PackForests(prefill.batch, plan_.micro_batch_tokens);
+  ImageRows images(decoder_.tower(), prefill.batch, forests, Group(), plan_.image_tiles, std::nullopt);
+  for (const Forest& forest : forests) {
     std::vector<int32_t> slots(forest.Rows(), kNoSlot);
     const auto place = [&](const Segment& segment, const std::vector<int32_t>& pages) {
       if (pages.empty()) return;
@@ -73,8 +76,9 @@ void DecodeRunner::RunPrefill(const Prefill& prefill) const {
       for (const Segment& branch : tree.branches) place(branch, prefill.sample_pages[branch.source]);
     }
     const auto attention = decoder_.kernels().AttendOver(forest, decoder_.shape(), device);
-    decoder_.Forward(decoder_.Embed(Upload(forest.tokens, device)),
-                     {Upload(forest.positions, device), *attention, &cache_, Upload(slots, device)});
+    const Tensor embeddings = decoder_.Embed(Upload(forest.tokens, device));
+    images.Fill(forest, embeddings);
+    decoder_.Forward(embeddings, {Upload(forest.positions, device), *attention, &cache_, Upload(slots, device)});
   }
 }
 

@@ -23,7 +23,7 @@ class DecodeRunner {
     const float* LogProbs() const { return reinterpret_cast<const float*>(Tokens() + host.size(1)); }
   };
 
-  // The first three outlive it.
+  // Its arguments outlive it.
   DecodeRunner(Device& device, const Decoder& decoder, const KvCache& cache, const MemoryPlan& plan);
 
   Draws Launch(const DecodeStep& step);
@@ -38,7 +38,7 @@ class DecodeRunner {
   Device& device_;
   const Decoder& decoder_;
   const KvCache& cache_;
-  int64_t prefill_tokens_;
+  const MemoryPlan& plan_;
   int64_t capacity_;  // Rows.
   std::unique_ptr<PagedAttention> attention_;
   Tensor columns_;  // int32 [Column, capacity]: all that a step reads and writes, at fixed addresses.

@@ -19,6 +19,12 @@ struct Parameter {
   bool Trained() const { return gradient.defined(); }
 };
 
+// An RMS norm or, with a bias, a layer norm, which first takes away the row's mean.
+struct Norm {
+  Parameter weight, bias;
+  double epsilon = 0;
+};
+
 // What happens to q, k and v between their projection and attention: bias, a norm of each q and k head, rotation.
 struct Rotation {
   const ModelShape& shape;
@@ -80,12 +86,12 @@ class Kernels {
   // Throws InputError if these kernels cannot run the model.
   virtual void CheckSupports(const ModelShape& shape) const = 0;
 
-  // sum = residual + delta, and normed = RmsNorm(sum). `residual` and `sum` are float32, and may be the same tensor.
+  // sum = residual + delta, and normed = norm(sum). `residual` and `sum` are float32, and may be the same tensor.
   // Either term may be undefined.
-  virtual void AddNorm(const Tensor& residual, const Tensor& delta, const Tensor& weight, double epsilon,
-                       const Tensor& sum, const Tensor& normed) const = 0;
+  virtual void AddNorm(const Tensor& residual, const Tensor& delta, const Norm& norm, const Tensor& sum,
+                       const Tensor& normed) const = 0;
   // Adds the norm's share to the float32 d_sum, and overwrites d_normed with the new d_sum: the gradient of delta.
-  virtual void AddNormBackward(const Tensor& sum, const Parameter& weight, double epsilon, const Tensor& d_normed,
+  virtual void AddNormBackward(const Tensor& sum, const Norm& norm, const Tensor& d_normed,
                                const Tensor& d_sum) const = 0;
 
   virtual void Rotate(const Tensor& qkv, const Rotation& rotation, const CacheWrite& cache,

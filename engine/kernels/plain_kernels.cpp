@@ -13,6 +13,8 @@ Tensor Wide(const Tensor& tensor) { return tensor.to(at::kFloat); }
 
 Tensor InverseRms(const Tensor& x, double epsilon) { return x.square().mean(-1, true).add_(epsilon).rsqrt_(); }
 
+Tensor Centred(const Tensor& x) { return x - x.mean(-1, /*keepdim=*/true); }
+
 Tensor RmsNorm(const Tensor& x, const Tensor& weight, double epsilon) {
   return (x * InverseRms(x, epsilon)).mul_(Wide(weight));
 }
@@ -55,16 +57,19 @@ class Plain final : public Kernels {
   bool Capturable() const override { return false; }
   void CheckSupports(const ModelShape& /*shape*/) const override {}
 
-  void AddNorm(const Tensor& residual, const Tensor& delta, const Tensor& weight, double epsilon, const Tensor& sum,
+  void AddNorm(const Tensor& residual, const Tensor& delta, const Norm& norm, const Tensor& sum,
                const Tensor& normed) const override {
     sum.copy_(residual.defined() ? residual : delta);
     if (residual.defined() && delta.defined()) sum.add_(delta);
-    normed.copy_(RmsNorm(sum, weight, epsilon));
+    normed.copy_(norm.bias ? RmsNorm(Centred(sum), norm.weight.value, norm.epsilon).add_(norm.bias.value)
+                           : RmsNorm(sum, norm.weight.value, norm.epsilon));
   }
 
-  void AddNormBackward(const Tensor& sum, const Parameter& weight, double epsilon, const Tensor& d_normed,
+  void AddNormBackward(const Tensor& sum, const Norm& norm, const Tensor& d_normed,
                        const Tensor& d_sum) const override {
-    d_sum.add_(RmsNormBackward(sum, weight, epsilon, Wide(d_normed)));
+    if (norm.bias.Trained()) norm.bias.gradient.add_(Wide(d_normed).sum(0));
+    const Tensor d_x = RmsNormBackward(norm.bias ? Centred(sum) : sum, norm.weight, norm.epsilon, Wide(d_normed));
+    d_sum.add_(norm.bias ? Centred(d_x) : d_x);
     d_normed.copy_(d_sum);
   }
 

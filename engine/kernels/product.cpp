@@ -36,7 +36,15 @@ void Accumulate(const Tensor& out, const Tensor& a, const Tensor& b, int keep, d
 
 Tensor Product(const Tensor& a, const Tensor& b) { return SuitsOneDnn(a, b) ? OneDnnProduct(a, b) : a.mm(b); }
 
-void SetToProduct(const Tensor& out, const Tensor& a, const Tensor& b) { Accumulate(out, a, b, 0, 1); }
+void SetToProduct(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias) {
+  if (!bias.defined()) {
+    Accumulate(out, a, b, 0, 1);
+  } else if (SuitsOneDnn(a, b)) {
+    at::add_outf(OneDnnProduct(a, b), bias, 1, Writable(out));
+  } else {
+    at::addmm_outf(bias, a, b, 1, 1, Writable(out));
+  }
+}
 
 void AddProduct(const Tensor& out, const Tensor& a, const Tensor& b, double scale) { Accumulate(out, a, b, 1, scale); }
 

@@ -12,8 +12,8 @@ Block::Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights
       output_(parameters.output, weights, tensor),
       gate_up_(parameters.gate_up, weights, tensor),
       down_(parameters.down, weights, tensor),
-      attention_norm_(weights.base[parameters.attention_norm]),
-      mlp_norm_(weights.base[parameters.mlp_norm]),
+      attention_norm_{.weight = weights.base[parameters.attention_norm], .epsilon = shape.norm_epsilon},
+      mlp_norm_{.weight = weights.base[parameters.mlp_norm], .epsilon = shape.norm_epsilon},
       qkv_bias_(weights.base[parameters.qkv_bias]),
       q_norm_(weights.base[parameters.q_norm]),
       k_norm_(weights.base[parameters.k_norm]),
@@ -25,7 +25,9 @@ Rotation Block::RotationAt(const Tensor& positions) const {
 
 BlockActivations Block::Activate(const Stream& stream, const RowContext& rows, const Tensor& input,
                                  Arena& arena) const {
-  const auto take = [&](int64_t columns) { return arena.Take(input.size(0), columns, mlp_norm_.value.options()); };
+  const auto take = [&](int64_t columns) {
+    return arena.Take(input.size(0), columns, mlp_norm_.weight.value.options());
+  };
   BlockActivations a{.input = input,
                      .normed = take(shape_.width),
                      .qkv = take(qkv_.Outputs()),
@@ -34,14 +36,13 @@ BlockActivations Block::Activate(const Stream& stream, const RowContext& rows, c
                      .mlp_normed = take(shape_.width),
                      .gate_up = take(gate_up_.Outputs())};
 
-  kernels_.AddNorm(stream.residual, stream.delta, attention_norm_.value, shape_.norm_epsilon, a.input, a.normed);
+  kernels_.AddNorm(stream.residual, stream.delta, attention_norm_, a.input, a.normed);
   qkv_.Forward(a.normed, a.qkv, rows.dropout);
   const Tensor rotated = at::empty_like(a.qkv);
   kernels_.Rotate(a.qkv, RotationAt(rows.positions), rows.cache, rotated);
   a.attention_saved = rows.attention.Forward(rotated, rows.cache.pages, a.attended);
 
-  kernels_.AddNorm(a.input, output_.Forward(a.attended, rows.dropout), mlp_norm_.value, shape_.norm_epsilon,
-                   a.mlp_input, a.mlp_normed);
+  kernels_.AddNorm(a.input, output_.Forward(a.attended, rows.dropout), mlp_norm_, a.mlp_input, a.mlp_normed);
   gate_up_.Forward(a.mlp_normed, a.gate_up, rows.dropout);
   Pulse();
   return a;
@@ -62,7 +63,7 @@ void Block::Backward(const BlockActivations& activations, const Tensor& position
     down_.AccumulateGradient(gated, gradient.rounded, dropout);
   }
   gradient.rounded = gate_up_.Backward(a.mlp_normed, a.gate_up, dropout);
-  kernels_.AddNormBackward(a.mlp_input, mlp_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
+  kernels_.AddNormBackward(a.mlp_input, mlp_norm_, gradient.rounded, gradient.exact);
 
   const Tensor d_attended = output_.Backward(a.attended, gradient.rounded, dropout);
   const Rotation rotation = RotationAt(positions);
@@ -70,7 +71,7 @@ void Block::Backward(const BlockActivations& activations, const Tensor& position
   kernels_.Rotate(a.qkv, rotation, {}, rotated);
   kernels_.RotateBackward(a.qkv, rotation, attention.Backward(rotated, a.attended, a.attention_saved, d_attended));
   gradient.rounded = qkv_.Backward(a.normed, a.qkv, dropout);
-  kernels_.AddNormBackward(a.input, attention_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
+  kernels_.AddNormBackward(a.input, attention_norm_, gradient.rounded, gradient.exact);
   Pulse();
 }
 

@@ -53,7 +53,8 @@ class Block {
   const ModelShape& shape_;
   const Kernels& kernels_;
   Linear qkv_, output_, gate_up_, down_;
-  Parameter attention_norm_, mlp_norm_, qkv_bias_, q_norm_, k_norm_;
+  Norm attention_norm_, mlp_norm_;
+  Parameter qkv_bias_, q_norm_, k_norm_;
   Tensor rotation_table_;
 };
 

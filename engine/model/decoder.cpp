@@ -6,18 +6,21 @@
 namespace reins {
 
 Decoder::Decoder(const ModelShape& shape, const ParameterTable& table, const ModelWeights& weights,
-                 const Kernels& kernels, Mesh mesh, int64_t max_positions)
+                 const Placement& placement, Mesh mesh)
     : shape_(table.share),
       whole_vocab_(shape.vocab),
       mesh_(std::move(mesh)),
-      kernels_(kernels),
+      kernels_(placement.kernels),
       embedding_(weights.base[table.embedding]),
-      final_norm_(weights.base[table.final_norm]),
+      final_norm_{.weight = weights.base[table.final_norm], .epsilon = shape.norm_epsilon},
       head_(table.head, weights, mesh_.tensor) {
-  const Tensor rotation_table = RotationTable(shape, max_positions).to(device());
+  const Tensor rotation_table = RotationTable(shape, placement.max_positions).to(device());
   blocks_.reserve(table.blocks.size());
   for (const BlockParameters& block : table.blocks)
-    blocks_.emplace_back(shape_, kernels, weights, block, mesh_.tensor, rotation_table);
+    blocks_.emplace_back(shape_, kernels_, weights, block, mesh_.tensor, rotation_table);
+  if (table.tower && shape_.vision) {
+    tower_.emplace(*shape_.vision, *table.tower, weights, kernels_, mesh_.tensor, placement.read_tiles);
+  }
 }
 
 std::pair<Tensor, Tensor> Decoder::OwnTokens(const Tensor& tokens) const {
@@ -62,7 +65,7 @@ Tensor Decoder::Forward(const Tensor& embeddings, const Pass& pass, Tape* tape) 
   }
   const Tensor sum = at::empty({rows, shape_.width}, wide);
   Tensor hidden = at::empty_like(embeddings);
-  kernels_.AddNorm(stream.residual, stream.delta, final_norm_.value, shape_.norm_epsilon, sum, hidden);
+  kernels_.AddNorm(stream.residual, stream.delta, final_norm_, sum, hidden);
   if (tape != nullptr) tape->final_input = sum;
   return hidden;
 }
@@ -70,7 +73,7 @@ Tensor Decoder::Forward(const Tensor& embeddings, const Pass& pass, Tape* tape) 
 Tensor Decoder::Backward(const Tensor& d_hidden, const Pass& pass, const ForestAttention& attention, Tape& tape,
                          BlockWatcher& watcher) const {
   StreamGradient gradient{at::zeros_like(tape.final_input), d_hidden};
-  kernels_.AddNormBackward(tape.final_input, final_norm_, shape_.norm_epsilon, gradient.rounded, gradient.exact);
+  kernels_.AddNormBackward(tape.final_input, final_norm_, gradient.rounded, gradient.exact);
   tape.final_input.reset();
   for (int64_t layer = shape_.layers - 1; layer >= 0; --layer) {
     const Block& block = blocks_[layer];

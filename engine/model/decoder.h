@@ -5,8 +5,18 @@
 #include "engine/model/block.h"
 #include "engine/model/kv_cache.h"
 #include "engine/parallel/mesh.h"
+#include "engine/vision/tower.h"
 
 namespace reins {
+
+// Where a worker's models run. All that it refers to outlives them.
+struct Placement {
+  const Kernels& kernels;
+  at::TensorOptions compute;
+  const MemoryPlan& plan;
+  int64_t max_positions;
+  const TileReader& read_tiles;
+};
 
 // The rows of one forward pass, packed with no padding.
 struct Pass {
@@ -38,9 +48,8 @@ class BlockWatcher {
 // The one transformer, which both generates and trains. It reads its weights in place, so it sees every update.
 class Decoder {
  public:
-  // `kernels` outlives it. Positions are below `max_positions`.
-  Decoder(const ModelShape& shape, const ParameterTable& table, const ModelWeights& weights, const Kernels& kernels,
-          Mesh mesh, int64_t max_positions);
+  Decoder(const ModelShape& shape, const ParameterTable& table, const ModelWeights& weights, const Placement& placement,
+          Mesh mesh);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
@@ -50,6 +59,7 @@ class Decoder {
   const Mesh& mesh() const { return mesh_; }
   const Kernels& kernels() const { return kernels_; }
   at::Device device() const { return embedding_.value.device(); }
+  const std::optional<Tower>& tower() const { return tower_; }
 
   // int32 [rows] to [rows, width].
   Tensor Embed(const Tensor& tokens) const;
@@ -76,9 +86,10 @@ class Decoder {
   Mesh mesh_;
   const Kernels& kernels_;
   Parameter embedding_;
-  Parameter final_norm_;
+  Norm final_norm_;
   std::vector<Block> blocks_;
   Linear head_;
+  std::optional<Tower> tower_;
 };
 
 }  // namespace reins

@@ -7,7 +7,10 @@
 namespace reins {
 
 Linear::Linear(const Projection& projection, const ModelWeights& weights, Group tensor)
-    : weight_(weights.base[projection.weight]), split_(projection.split), tensor_(std::move(tensor)) {
+    : weight_(weights.base[projection.weight]),
+      bias_(weights.base[projection.bias]),
+      split_(projection.split),
+      tensor_(std::move(tensor)) {
   if (!weights.adapters) return;
   const Adapters& adapters = *weights.adapters;
   // A scalar head is no module to adapt: it is trained whole.
@@ -24,11 +27,17 @@ Linear::Linear(const Projection& projection, const ModelWeights& weights, Group 
 }
 
 void Linear::Forward(const Tensor& x, const Tensor& y, DropoutKey dropout) const {
-  SetToProduct(y, x, weight_.value.t());
+  const bool adds_bias = split_ != Projection::Split::kInputs || tensor_.rank() == 0;  // Once, in a sum over ranks.
+  SetToProduct(y, x, weight_.value.t(), adds_bias ? bias_.value : Tensor());
   Finish(x, y, dropout);
 }
 
 Tensor Linear::Forward(const Tensor& x, DropoutKey dropout) const {
+  if (bias_) {
+    Tensor y = x.new_empty({x.size(0), Outputs()});
+    Forward(x, y, dropout);
+    return y;
+  }
   Tensor y = Product(x, weight_.value.t());
   Finish(x, y, dropout);
   return y;
@@ -54,6 +63,7 @@ Tensor Linear::InputGradient(const Tensor& d_y, DropoutKey dropout) const {
 
 void Linear::AccumulateGradient(const Tensor& x, const Tensor& d_y, DropoutKey dropout) const {
   if (weight_.Trained()) AddProduct(weight_.gradient, d_y.t(), x);
+  if (bias_.Trained()) bias_.gradient.add_(d_y.sum(0, /*keepdim=*/false, at::kFloat));
   for (const Adapter& adapter : adapters_) {
     const Tensor input = Dropped(x, Side::kInput, adapter, dropout);
     const Tensor d_output = Dropped(adapter.Share(d_y), Side::kOutput, adapter, dropout);

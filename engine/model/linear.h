@@ -11,13 +11,15 @@ namespace reins {
 // Keys the masks of LoRA's dropout, so that a backward pass or a recomputation draws them again. Unset, nothing drops.
 using DropoutKey = std::optional<uint64_t>;
 
-// y = x W^T, with W [outputs, inputs], plus any low-rank adapters. What is trained adds to its own float32 gradient,
-// inside the product. Over a tensor group, either the outputs or the inputs are split, and the other side is summed.
+// y = x W^T, with W [outputs, inputs], plus any bias and low-rank adapters. What is trained adds to its own float32
+// gradient, inside the product. Over a tensor group, either the outputs or the inputs are split, and the other side is
+// summed.
 class Linear {
  public:
   Linear(const Projection& projection, const ModelWeights& weights, Group tensor);
 
   int64_t Outputs() const { return weight_.value.size(0); }
+  bool Trained() const { return weight_.Trained() || !adapters_.empty(); }
 
   // `y` has the compute type or is float32.
   void Forward(const Tensor& x, const Tensor& y, DropoutKey dropout) const;
@@ -46,6 +48,7 @@ class Linear {
                   DropoutKey dropout) const;
 
   Parameter weight_;
+  Parameter bias_;
   Projection::Split split_;
   Group tensor_;
   std::vector<Adapter> adapters_;

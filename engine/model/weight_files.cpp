@@ -74,9 +74,9 @@ void CopyExactly(const std::filesystem::path& folder, const StoredTensors& store
 }
 
 // Many tied models store the embedding a second time, as the head.
-void DropTiedHead(StoredTensors& stored) {
+void DropTiedHead(StoredTensors& stored, const std::string& embedding_name) {
   const auto head = stored.find("lm_head.weight");
-  const auto embedding = stored.find("model.embed_tokens.weight");
+  const auto embedding = stored.find(embedding_name);
   if (head == stored.end() || embedding == stored.end()) return;
   if (head->second.bytes != embedding->second.bytes) {
     throw InputError(
@@ -104,18 +104,23 @@ void LoadModel(const std::optional<std::filesystem::path>& folder, const Paramet
   std::map<std::string, NamedTensor> wanted = table.by_name;
   std::erase_if(stored, [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
   if (wanted.contains(kScalarHead)) stored.erase("lm_head.weight");
-  if (!wanted.contains("lm_head.weight")) DropTiedHead(stored);
+  if (!wanted.contains("lm_head.weight")) DropTiedHead(stored, table.embedding_name);
   const bool new_head = !stored.contains(kScalarHead) && wanted.erase(kScalarHead) > 0;
 
   CopyExactly(*folder, stored, wanted, parts);
   if (new_head) RandomizeScalarHead(table.by_name.at(kScalarHead), parts, key);
 }
 
-Tensor LoadModel(const std::optional<std::filesystem::path>& folder, const ParameterTable& table,
-                 const at::TensorOptions& options, uint64_t key) {
-  Tensor flat = at::empty({table.elements}, options);
-  LoadModel(folder, table, {{0, flat}}, key);
-  return flat;
+FlatParts LoadFrozen(const std::optional<std::filesystem::path>& folder, const ParameterTable& table,
+                     const std::optional<TrainingSettings>& training, const at::TensorOptions& options, uint64_t key) {
+  int64_t begin = 0;
+  if (training && !training->lora) {
+    if (!table.tower || !training->freeze_vision_tower) return {};
+    begin = table.tower->begin;
+  }
+  const FlatParts frozen{{begin, at::empty({table.elements - begin}, options)}};
+  LoadModel(folder, table, frozen, key);
+  return frozen;
 }
 
 std::function<void(const std::filesystem::path&)> GatherForSaving(const ParameterLayout& layout, const FlatParts& parts,

@@ -17,9 +17,9 @@ void LoadTensors(const std::filesystem::path& folder, const ParameterLayout& lay
 // no folder.
 void LoadModel(const std::optional<std::filesystem::path>& folder, const ParameterTable& table, const FlatParts& parts,
                uint64_t key);
-// As a new flat buffer.
-Tensor LoadModel(const std::optional<std::filesystem::path>& folder, const ParameterTable& table,
-                 const at::TensorOptions& options, uint64_t key);
+// Loads what `training` leaves as it is: the whole model under LoRA or if nothing is trained, or else a frozen tower.
+FlatParts LoadFrozen(const std::optional<std::filesystem::path>& folder, const ParameterTable& table,
+                     const std::optional<TrainingSettings>& training, const at::TensorOptions& options, uint64_t key);
 
 // Puts whole float32 tensors together from the parts that the ranks have, each in the host memory of the rank that is
 // to write it, which `host_floats` gives. Returns what writes this rank's, into a folder that it makes if need be.

@@ -48,8 +48,19 @@ void FillFromWhole(const NamedTensor& slice, const Tensor& whole, const FlatPart
 }
 
 Parameter Weights::operator[](const ParameterRange& range) const {
-  const FlatParts gradient = Within(gradients, range.offset, range.offset + range.Elements());
-  return {View(values, range), gradient.empty() ? Tensor() : gradient.front().values.view(range.shape)};
+  const auto view = [&](const FlatParts& parts) {
+    const FlatParts found = Within(parts, range.offset, range.offset + range.Elements());
+    return found.empty() ? Tensor() : found.front().values.view(range.shape);
+  };
+  return {view(values), view(gradients)};
+}
+
+ModelWeights JoinWeights(const Weights& trained, const FlatParts& frozen, const ParameterLayout& layout,
+                         const TrainingSettings& training) {
+  if (training.lora) return {{frozen}, Adapters{layout, *training.lora, trained}};
+  Weights base = trained;
+  base.values.insert(base.values.end(), frozen.begin(), frozen.end());
+  return {base, std::nullopt};
 }
 
 Parameter Adapters::Find(const std::string& name) const {
@@ -68,7 +79,7 @@ void RandomizeModel(const ParameterTable& table, const FlatParts& parts, uint64_
   const at::Generator generator = KeyedGenerator(like.device(), key);
   for (const FlatPart& part : parts) part.values.zero_();
   for (const auto& [name, slice] : table.by_name) {
-    const double mean = name.ends_with("norm.weight") ? 1 : 0;
+    const double mean = slice.shape.size() == 1 && name.ends_with(".weight") ? 1 : 0;
     FillFromWhole(slice, like.new_empty(slice.whole).normal_(mean, kInitialDeviation, generator), parts);
   }
 }

@@ -27,8 +27,8 @@ void FillFromWhole(const NamedTensor& slice, const Tensor& whole, const FlatPart
 
 // Parameters as flat buffers, laid out by a ParameterLayout.
 struct Weights {
-  Tensor values;        // In the compute type.
-  FlatParts gradients;  // float32, with no parameter cut in two. Empty if they are frozen.
+  FlatParts values;     // In the compute type. In neither is a parameter cut in two.
+  FlatParts gradients;  // float32, of those that are trained.
 
   Parameter operator[](const ParameterRange& range) const;
 };
@@ -47,6 +47,10 @@ struct ModelWeights {
   Weights base;
   std::optional<Adapters> adapters;
 };
+
+// A model that is trained, or mirrors one that is. `trained` follows `layout`, and `frozen` has the rest of the model.
+ModelWeights JoinWeights(const Weights& trained, const FlatParts& frozen, const ParameterLayout& layout,
+                         const TrainingSettings& training);
 
 // A generator for `device` whose stream depends on the key alone.
 at::Generator KeyedGenerator(at::Device device, uint64_t key);

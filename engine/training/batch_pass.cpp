@@ -13,7 +13,8 @@ namespace {
 // This rank's rows of a forest.
 struct ForestPass {
   ForestPass(const Decoder& decoder, const Forest& forest, DropoutKey dropout)
-      : share(decoder.mesh().context, forest.Rows()),
+      : forest(forest),
+        share(decoder.mesh().context, forest.Rows()),
         tokens(share.Take(Upload(forest.tokens, decoder.device()))),
         attention(AttendAcross(decoder.mesh().context, decoder.kernels(), forest, decoder.shape(), decoder.device())),
         pass{.positions = share.Take(Upload(forest.positions, decoder.device())),
@@ -21,10 +22,13 @@ struct ForestPass {
              .dropout = dropout} {}
 
   // Of all rows, since the scored ones may all be another rank's.
-  Tensor HiddenStates(const Decoder& decoder, Tape* tape = nullptr) const {
-    return share.Gather(decoder.Forward(decoder.Embed(tokens), pass, tape));
+  Tensor HiddenStates(const Decoder& decoder, ImageRows& images, Tape* tape = nullptr) const {
+    const Tensor embeddings = decoder.Embed(tokens);
+    images.Fill(forest, embeddings);
+    return share.Gather(decoder.Forward(embeddings, pass, tape));
   }
 
+  const Forest& forest;
   RowShare share;
   Tensor tokens;
   std::unique_ptr<ForestAttention> attention;
@@ -130,6 +134,8 @@ std::vector<Forest> BatchPass::PackForLockstep(const Gradients& gradients, int64
 void BatchPass::Run(const std::vector<Forest>& forests, const Objective* objective) {
   const Decoder& decoder = scorer_.decoder;
   const int64_t chunk_rows = plan_.head_rows * decoder.mesh().context.size();
+  ImageRows images(decoder.tower(), batch_, forests, decoder.mesh().context, plan_.image_tiles,
+                   objective != nullptr ? DropoutKey(objective->dropout_key) : std::nullopt);
   int64_t next = 0;
   for (const Forest& forest : forests) {
     int64_t begin = next;
@@ -148,20 +154,20 @@ void BatchPass::Run(const std::vector<Forest>& forests, const Objective* objecti
       begin += chunk.numel();
     }
     if (objective != nullptr) {
-      Learn(forest, micro, *objective);
+      Learn(forest, micro, images, *objective);
     } else {
-      micro.hidden = ForestPass(decoder, forest, {}).HiddenStates(decoder);
+      micro.hidden = ForestPass(decoder, forest, {}).HiddenStates(decoder, images);
       for (size_t chunk = 0; chunk < micro.chunks.size(); ++chunk) Read(micro, chunk);
     }
   }
 }
 
-void BatchPass::Learn(const Forest& forest, MicroBatch& micro, const Objective& objective) {
+void BatchPass::Learn(const Forest& forest, MicroBatch& micro, ImageRows& images, const Objective& objective) {
   const Decoder& decoder = scorer_.decoder;
   micro.dropout = SubKey(objective.dropout_key, forest.first_sample);
   const ForestPass rows(decoder, forest, micro.dropout);
   Tape tape{objective.memory.Lend(), /*recompute=*/rows.share.own_rows() > plan_.stored_tokens};
-  micro.hidden = rows.HiddenStates(decoder, &tape);
+  micro.hidden = rows.HiddenStates(decoder, images, &tape);
 
   // A loss on whole samples knows no gradient until it has every output, and only the last chunk's logits are kept.
   const int64_t first = micro.chunks.front().begin;
@@ -190,8 +196,10 @@ void BatchPass::Learn(const Forest& forest, MicroBatch& micro, const Objective& 
                                    });
     d_hidden.index_copy_(0, chunk.rows, reading.backward(d_outputs));
   }
-  decoder.EmbedBackward(
-      rows.tokens, decoder.Backward(rows.share.Take(d_hidden), rows.pass, *rows.attention, tape, objective.gradients));
+  const Tensor d_embeddings =
+      decoder.Backward(rows.share.Take(d_hidden), rows.pass, *rows.attention, tape, objective.gradients);
+  images.Backward(d_embeddings, objective.memory.Lend());
+  decoder.EmbedBackward(rows.tokens, d_embeddings);
 }
 
 Reading BatchPass::Read(const MicroBatch& micro, size_t chunk) {
@@ -220,6 +228,23 @@ std::vector<float> BatchPass::DownloadScores() const {
   std::vector<float> all(offsets_.back());
   for (size_t i = 0; i < scored_.size(); ++i) all[scored_[i]] = scores[i];
   return all;
+}
+
+// The row that has a sample's last token as its input is the one that would predict a further token. So add one, and
+// score only that.
+Accumulated AfterLastTokens(const Batch& batch, const std::function<Accumulated(const Batch&)>& pass) {
+  Batch longer{batch.prompts, batch.samples, batch.per_sample, {}, batch.images};
+  std::vector<float>& mask = longer.per_token[column::kTokenMask];
+  for (Sample& sample : longer.samples) {
+    sample.tokens.push_back(0);
+    mask.resize(mask.size() + sample.tokens.size());
+    mask.back() = 1;
+  }
+  Accumulated result = pass(longer);
+  const std::vector<int64_t> offsets = longer.TokenOffsets();
+  for (size_t i = 0; i < batch.samples.size(); ++i) result.scores[i] = result.scores[offsets[i + 1] - 1];
+  result.scores.resize(batch.samples.size());
+  return result;
 }
 
 }  // namespace reins

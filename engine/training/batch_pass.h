@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "engine/losses/loss.h"
 #include "engine/model/decoder.h"
 #include "engine/training/gradients.h"
+#include "engine/vision/image_rows.h"
 #include "spec/memory_plan.h"
 
 namespace reins {
@@ -47,7 +49,7 @@ class BatchPass {
   std::vector<Forest> Pack(int64_t max_rows) const;
   std::vector<Forest> PackForLockstep(const Gradients& gradients, int64_t& passes) const;
   void Run(const std::vector<Forest>& forests, const Objective* objective);
-  void Learn(const Forest& forest, MicroBatch& micro, const Objective& objective);
+  void Learn(const Forest& forest, MicroBatch& micro, ImageRows& images, const Objective& objective);
   // Writes the outputs of one chunk of the micro-batch.
   Reading Read(const MicroBatch& micro, size_t chunk);
   Accumulated Summarize(const Loss& loss, const ScoredTokens& tokens) const;
@@ -62,5 +64,8 @@ class BatchPass {
   Tensor targets_;  // int32 [scored].
   Tensor outputs_;  // float32 [the readout's rows, scored].
 };
+
+// Has `pass` score each sample once, after its last token, as a reward model does. The result has a score a sample.
+Accumulated AfterLastTokens(const Batch& batch, const std::function<Accumulated(const Batch&)>& pass);
 
 }  // namespace reins

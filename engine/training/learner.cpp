@@ -9,19 +9,6 @@ namespace {
 
 enum RandomStream : uint8_t { kNewWeights, kAdapters, kDropout };
 
-// The row that has a sample's last token as its input is the one that would predict a further token. So add one, and
-// score only that.
-Batch ScoredAfterLastToken(const Batch& batch) {
-  Batch longer{batch.prompts, batch.samples, batch.per_sample, {}};
-  std::vector<float>& mask = longer.per_token[column::kTokenMask];
-  for (Sample& sample : longer.samples) {
-    sample.tokens.push_back(0);
-    mask.resize(mask.size() + sample.tokens.size());
-    mask.back() = 1;
-  }
-  return longer;
-}
-
 Scorer ScorerForLoss(const Scorer& plain, const LossSettings& loss, const EngineSettings& settings) {
   const auto* distillation = std::get_if<DistillationLossSettings>(&loss);
   if (distillation == nullptr) return {plain.decoder, plain.readout, TakesPairs(loss) ? 2U : 1U};
@@ -43,10 +30,10 @@ Learner::Learner(const ModelShape& shape, const std::optional<std::filesystem::p
       key_(key),
       table_(shape, mesh.slicing()),
       trained_layout_(TrainedLayout(shape, training, mesh.slicing())),
-      frozen_base_(training.lora ? LoadModel(folder, table_, placement.compute, NewWeightsKey(key)) : Tensor()),
+      frozen_(LoadFrozen(folder, table_, training, placement.compute, NewWeightsKey(key))),
       optimizer_([&](const FlatParts& master) { Start(folder, master); }, trained_layout_, mesh, placement.compute,
                  placement.kernels, training.optimizer),
-      decoder_(shape, table_, CurrentWeights(), placement.kernels, mesh, placement.max_positions),
+      decoder_(shape, table_, JoinWeights(optimizer_.weights(), frozen_, trained_layout_, training_), placement, mesh),
       plain_scorer_{decoder_,
                     shape.scalar_head ? ValueReadout() : LogProbReadout(settings.sampling, decoder_.device())},
       scorer_(ScorerForLoss(plain_scorer_, training.loss, settings)),
@@ -64,13 +51,8 @@ void Learner::Start(const std::optional<std::filesystem::path>& folder, const Fl
   }
   InitializeAdapters(trained_layout_, training_.lora->init, master, SubKey(key_, kAdapters));
   if (trained_layout_.by_name.contains(kScalarHead)) {
-    FillFromWhole(trained_layout_.by_name.at(kScalarHead), View(frozen_base_, table_.head.weight), master);
+    FillFromWhole(trained_layout_.by_name.at(kScalarHead), Weights{frozen_}[table_.head.weight].value, master);
   }
-}
-
-ModelWeights Learner::CurrentWeights() const {
-  if (!training_.lora) return {optimizer_.weights(), std::nullopt};
-  return {{frozen_base_}, Adapters{trained_layout_, *training_.lora, optimizer_.weights()}};
 }
 
 // Where one replica of the teacher spans several of the student, it takes their batches in turn.
@@ -90,9 +72,9 @@ Tensor Learner::AskTeacher(const Batch& batch) const {
 }
 
 std::unique_ptr<Decoder> Learner::Freeze() const {
-  const ModelWeights frozen{{training_.lora ? frozen_base_ : optimizer_.weights().values.clone()}, std::nullopt};
-  return std::make_unique<Decoder>(shape_, table_, frozen, placement_.kernels, decoder_.mesh(),
-                                   placement_.max_positions);
+  FlatParts values = frozen_;
+  if (!training_.lora) values.push_back({0, optimizer_.flat_weights().clone()});
+  return std::make_unique<Decoder>(shape_, table_, ModelWeights{{values}}, placement_, decoder_.mesh());
 }
 
 // `call` takes a BatchPass.
@@ -101,12 +83,7 @@ Accumulated Learner::Run(const Scorer& scorer, const Batch& batch, const Tensor&
   if (!std::holds_alternative<RewardModelLossSettings>(training_.loss)) {
     return call(BatchPass(scorer, placement_.plan, batch, teacher));
   }
-  const Batch longer = ScoredAfterLastToken(batch);
-  Accumulated result = call(BatchPass(scorer, placement_.plan, longer));
-  const std::vector<int64_t> offsets = longer.TokenOffsets();
-  for (size_t i = 0; i < batch.samples.size(); ++i) result.scores[i] = result.scores[offsets[i + 1] - 1];
-  result.scores.resize(batch.samples.size());
-  return result;
+  return AfterLastTokens(batch, [&](const Batch& longer) { return call(BatchPass(scorer, placement_.plan, longer)); });
 }
 
 std::vector<float> Learner::Score(const Batch& batch) const {

@@ -8,14 +8,6 @@
 
 namespace reins {
 
-// Where a worker's models run.
-struct Placement {
-  const Kernels& kernels;
-  at::TensorOptions compute;
-  const MemoryPlan& plan;
-  int64_t max_positions;
-};
-
 // What a frozen model's weights are drawn from, if it has none, given the key of its role.
 uint64_t NewWeightsKey(uint64_t key);
 
@@ -31,7 +23,7 @@ class Learner {
   Optimizer& optimizer() { return optimizer_; }
   size_t SamplesTogether() const { return scorer_.samples_together; }
 
-  // A model that stays as this one is now, or with LoRA as it started: the same base, with no copy and no adapters.
+  // A model that stays as this one is now, or with LoRA as it started. What is not trained is shared, not copied.
   std::unique_ptr<Decoder> Freeze() const;
 
   std::vector<float> Score(const Batch& batch) const;
@@ -49,7 +41,6 @@ class Learner {
 
   void Start(const std::optional<std::filesystem::path>& folder, const FlatParts& master) const;
   Tensor AskTeacher(const Batch& batch) const;
-  ModelWeights CurrentWeights() const;
   OpenStep& CurrentStep();
   template <typename Call>
   Accumulated Run(const Scorer& scorer, const Batch& batch, const Tensor& teacher, const Call& call) const;
@@ -60,7 +51,7 @@ class Learner {
   uint64_t key_;
   ParameterTable table_;
   ParameterLayout trained_layout_;
-  Tensor frozen_base_;  // With LoRA only.
+  FlatParts frozen_;
   Optimizer optimizer_;
   Decoder decoder_;
   Scorer plain_scorer_;

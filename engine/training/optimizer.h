@@ -18,7 +18,8 @@ class Optimizer {
   Optimizer(const std::function<void(const FlatParts&)>& start, const ParameterLayout& layout, const Mesh& mesh,
             const at::TensorOptions& compute, const Kernels& kernels, const AdamWSettings& settings);
 
-  Weights weights() const { return {weights_, gradients_.targets()}; }
+  const Tensor& flat_weights() const { return weights_; }
+  Weights weights() const { return {{{0, weights_}}, gradients_.targets()}; }
   Gradients& gradients() { return gradients_; }
   int64_t steps() const { return steps_; }
 

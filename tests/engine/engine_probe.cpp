@@ -91,6 +91,7 @@ EngineSettings ReadSettings(const Json& job) {
     const Json& lora = job.at("lora");
     training.lora = {.rank = lora.at("rank"), .alpha = lora.at("alpha"), .target_modules = lora.at("target_modules")};
   }
+  training.freeze_vision_tower = job.value("freeze_vision_tower", false);
   const bool scalar = job.at("loss").at("kind") == "value" || job.at("loss").at("kind") == "rm";
   EngineSettings settings{.device = job.at("device") == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kCpu,
                           .precision = job.at("precision") == "bfloat16" ? Precision::kBfloat16 : Precision::kFloat32,
@@ -109,6 +110,13 @@ EngineSettings ReadSettings(const Json& job) {
 Batch ReadBatch(const Json& job) {
   Batch batch{job.at("prompts"), {}, job.at("per_sample"), job.at("per_token")};
   for (const Json& sample : job.at("samples")) batch.samples.push_back({sample.at(0), sample.at(1)});
+  for (const Json& of_prompt : job.value("images", Json::array())) {
+    Images& images = batch.images.emplace_back();
+    for (const Json& image : of_prompt) {
+      images.push_back(
+          {std::make_shared<const std::string>(ReadFile(image.at("file").get<std::string>())), image.at("tiles")});
+    }
+  }
   return batch;
 }
 
@@ -123,15 +131,24 @@ std::unique_ptr<Engine> MakeEngine(const Json& job, const EngineSettings& settin
     weights.teacher = job.at("teacher").get<std::string>();
     shapes.teacher = shape_in(*weights.teacher);
   }
+  const auto bare_pixels = [](const Image& image) { return Tiles{{image.file->begin(), image.file->end()}}; };
   std::unique_ptr<Engine> engine =
-      Engine::Create(shapes, weights, settings, [](const auto&...) { return std::nullopt; }, seat);
+      Engine::Create(shapes, weights, settings, [](const auto&...) { return std::nullopt; }, seat, bare_pixels);
   if (job.contains("state") && !settings.mirrors_policy)
     engine->LoadState(Role::kPolicy, job.at("state").get<std::string>());
   return engine;
 }
 
 Json Generate(Engine& engine, const Batch& batch, const Sampling& sampling) {
-  for (size_t i = 0; i < batch.prompts.size(); ++i) engine.Submit({i, batch.prompts[i], 2, 24, sampling, i});
+  for (size_t i = 0; i < batch.prompts.size(); ++i) {
+    engine.Submit({.id = i,
+                   .prompt = batch.prompts[i],
+                   .responses = 2,
+                   .max_new_tokens = 24,
+                   .sampling = sampling,
+                   .key = i,
+                   .images = batch.ImagesOf(i)});
+  }
   Json generated = Json::array();
   while (engine.Generating()) {
     for (const GeneratedGroup& group : engine.Advance()) {
@@ -158,7 +175,7 @@ void Train(const Json& job, const std::filesystem::path& folder, const Seat& sea
 
   Json result{{"evaluated", engine->Evaluate(Role::kPolicy, batch, denominators).metrics}};
   if (settings.generates) {
-    result["generated"] = Generate(*engine, whole, settings.sampling);
+    if (job.value("generate", true)) result["generated"] = Generate(*engine, whole, settings.sampling);
     // A teacher's replicas may be others, with other samples.
     if (!job.contains("teacher")) result["reference_scores"] = engine->Score(Role::kReference, batch);
   }

@@ -31,18 +31,20 @@ std::vector<Sampling> VariedSampling() {
 
 TEST_F(FusedTest, AddNorm) {
   for (const auto& [rows, width] : {std::pair{1, 8}, {3, 576}, {1031, 1544}, {5, 8192}}) {
-    for (const auto& [with_residual, with_delta] : {std::pair{true, true}, {true, false}, {false, true}}) {
+    for (const auto& [with_residual, with_delta, with_bias] :
+         {std::tuple{true, true, false}, {true, false, false}, {false, true, false}, {true, true, true}}) {
       ExpectTwinsAgree([&](const Kernels& kernels) {
-        const Parameter weight{Random({width}), Random({width}, at::kFloat)};
+        const Parameter bias{Random({width}), Random({width}, at::kFloat)};
+        const Norm norm{{Random({width}), Random({width}, at::kFloat)}, with_bias ? bias : Parameter{}, 1e-2};
         const Tensor sum = Poisoned({rows, width}, at::kFloat);
         const Tensor normed = Poisoned({rows, width});
-        const Tensor residual = with_residual ? Random({rows, width}, at::kFloat, 5) : Tensor();
+        const Tensor residual = with_residual ? Random({rows, width}, at::kFloat, 5) + 3 : Tensor();
         const Tensor delta = with_delta ? Random({rows, width}) : Tensor();
-        kernels.AddNorm(residual, delta, weight.value, 1e-2, sum, normed);
+        kernels.AddNorm(residual, delta, norm, sum, normed);
         const Tensor d_normed = Random({rows, width});
         const Tensor d_sum = Random({rows, width}, at::kFloat, 0.1);
-        kernels.AddNormBackward(sum, weight, 1e-2, d_normed, d_sum);
-        return Results{sum, normed, d_normed, d_sum, weight.gradient};
+        kernels.AddNormBackward(sum, norm, d_normed, d_sum);
+        return Results{sum, normed, d_normed, d_sum, norm.weight.gradient, bias.gradient};
       });
     }
   }

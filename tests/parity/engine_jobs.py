@@ -68,7 +68,7 @@ def make_job(folder, model, sampling=None, loss=None, off_policy=False, groups=L
     rng = random.Random(seed)
 
     def ids(count):
-        return [rng.randrange(model.config.vocab_size) for _ in range(count)]
+        return [rng.randrange(model.config.get_text_config().vocab_size) for _ in range(count)]
 
     prompts = [ids(length) for length, _ in groups]
     samples = [(i, ids(length)) for i, (_, lengths) in enumerate(groups) for length in lengths]

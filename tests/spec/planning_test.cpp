@@ -113,7 +113,7 @@ TEST(Adapters, PatternsNameModules) {
   for (const char* pattern : {"proj", "k_proj", "linear_proj"}) {
     EXPECT_FALSE(AdaptsModule({.target_modules = {pattern}}, q)) << pattern;
   }
-  EXPECT_THAT([] { AdapterLayout(kQwen1500M, {.target_modules = {"query"}}); },
+  EXPECT_THAT([] { TrainedLayout(kQwen1500M, {.lora = LoraSettings{.target_modules = {"query"}}}); },
               ThrowsMessage<InputError>(HasSubstr("[query]")));
 }
 

@@ -51,28 +51,35 @@ class Fused final : public Kernels {
     constexpr int64_t kMaxVocab = int64_t{kSampleChunk} * kMaxSampleChunks;
     require(shape.head_dim >= 16 && shape.head_dim <= 128 && std::has_single_bit(static_cast<uint64_t>(shape.head_dim)),
             "head_dim", shape.head_dim, "16, 32, 64 or 128");
-    require(shape.width % 8 == 0 && shape.width <= kMaxNormWidth, "hidden_size", shape.width,
-            absl::StrFormat("a multiple of 8 up to %d", kMaxNormWidth));
+    const auto require_width = [&](const char* field, int64_t width) {
+      require(width % 8 == 0 && width <= kMaxNormWidth, field, width,
+              absl::StrFormat("a multiple of 8 up to %d", kMaxNormWidth));
+    };
+    require_width("hidden_size", shape.width);
+    if (shape.vision) require_width("vision_config.hidden_size", shape.vision->width);
     require(shape.mlp_width % 8 == 0, "intermediate_size", shape.mlp_width, "a multiple of 8");
     require(shape.heads <= shape.kv_heads * kDecodeItemQueries, "num_attention_heads", shape.heads,
             absl::StrFormat("at most %d for each key-value head", kDecodeItemQueries));
     require(shape.vocab <= kMaxVocab, "vocab_size", shape.vocab, absl::StrFormat("at most %d", kMaxVocab));
   }
 
-  void AddNorm(const Tensor& residual, const Tensor& delta, const Tensor& weight, double epsilon, const Tensor& sum,
+  void AddNorm(const Tensor& residual, const Tensor& delta, const Norm& norm, const Tensor& sum,
                const Tensor& normed) const override {
-    cuda::AddNorm({Pointer(residual), Pointer(delta), Pointer(weight), Pointer(sum), Pointer(normed), Size(sum, 0),
-                   Size(sum, 1), static_cast<float>(epsilon)},
+    cuda::AddNorm({Pointer(residual), Pointer(delta), Pointer(norm.weight.value), Pointer(norm.bias.value),
+                   Pointer(sum), Pointer(normed), Size(sum, 0), Size(sum, 1), static_cast<float>(norm.epsilon)},
                   CurrentStream());
   }
 
-  void AddNormBackward(const Tensor& sum, const Parameter& weight, double epsilon, const Tensor& d_normed,
+  void AddNormBackward(const Tensor& sum, const Norm& norm, const Tensor& d_normed,
                        const Tensor& d_sum) const override {
     const Tensor parts = Floats(sum, {std::min(Size(sum, 0), 4 * Multiprocessors()), sum.size(1)});
-    cuda::AddNormBackward({Pointer(sum), Pointer(weight.value), Pointer(d_normed), Pointer(d_sum), Pointer(parts),
-                           Size(sum, 0), Size(sum, 1), Size(parts, 0), static_cast<float>(epsilon)},
-                          CurrentStream());
-    if (weight.Trained()) weight.gradient.add_(parts.sum(0));
+    const Tensor bias_parts = norm.bias ? at::empty_like(parts) : Tensor();
+    cuda::AddNormBackward(
+        {Pointer(sum), Pointer(norm.weight.value), Pointer(d_normed), Pointer(d_sum), Pointer(parts),
+         Pointer(bias_parts), Size(sum, 0), Size(sum, 1), Size(parts, 0), static_cast<float>(norm.epsilon)},
+        CurrentStream());
+    if (norm.weight.Trained()) norm.weight.gradient.add_(parts.sum(0));
+    if (norm.bias.Trained()) norm.bias.gradient.add_(bias_parts.sum(0));
   }
 
   void Rotate(const Tensor& qkv, const Rotation& rotation, const CacheWrite& cache,

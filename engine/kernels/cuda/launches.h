@@ -21,6 +21,7 @@ struct AddNormArgs {
   const float* residual;
   const Bf16* delta;
   const Bf16* weight;
+  const Bf16* bias;  // Makes it a layer norm.
   float* sum;
   Bf16* normed;
   int rows, width;
@@ -34,6 +35,7 @@ struct AddNormBackwardArgs {
   Bf16* d_normed;
   float* d_sum;
   float* d_weight_parts;  // [parts, width], for the caller to add up: atomics would make the order vary.
+  float* d_bias_parts;    // Makes it a layer norm.
   int rows, width, parts;
   float epsilon;
 };
