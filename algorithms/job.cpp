@@ -38,7 +38,6 @@ void RequireTheRankingMetric(const PreparedJob& job, const LoopSettings& setting
 }  // namespace
 
 PreparedJob PrepareJob(const JobConfig& config, const ProgressSink& progress) {
-  RequireLocalData(config);
   const AlgorithmEntry algorithm = FindAlgorithm(config.algorithm);
   PreparedJob job{.config = config, .model = OpenModel(config, ModelFiles::kWithoutWeights)};
   job.data = algorithm.open_data(config, job.model, progress);

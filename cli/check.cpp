@@ -2,6 +2,7 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <array>
 #include <iostream>
 
 #include "algorithms/job.h"
@@ -12,6 +13,7 @@
 #include "base/logging.h"
 #include "base/memory_size.h"
 #include "cli/command.h"
+#include "data/row_survey.h"
 #include "spec/adapters.h"
 #include "spec/config/job_layout.h"
 #include "spec/config/key_list.h"
@@ -33,12 +35,18 @@ std::string Rounded(double seconds) {
   return seconds < 100 ? absl::StrFormat("%.3g", seconds) : absl::StrFormat("%.0f", seconds);
 }
 
-void PrintNetwork(const char* role, const Network& network, const std::optional<LoraSettings>& lora = std::nullopt) {
+void PrintNetwork(const char* role, const Network& network, const TrainingSettings& training = {}) {
   const auto millions = [](const ParameterLayout& layout) { return static_cast<double>(layout.elements) / 1e6; };
+  const ModelShape& shape = network.shape;
   std::cout << absl::StrFormat("%s: %s, %.0f million parameters in %d layers", role,
-                               network.name.empty() ? "random weights" : network.name,
-                               millions(ParameterTable(network.shape)), network.shape.layers);
-  if (lora) std::cout << absl::StrFormat("; LoRA trains %.3g million", millions(AdapterLayout(network.shape, *lora)));
+                               network.name.empty() ? "random weights" : network.name, millions(ParameterTable(shape)),
+                               shape.layers);
+  if (shape.vision) {
+    std::cout << absl::StrFormat(" and a %svision tower of %d", training.freeze_vision_tower ? "frozen " : "",
+                                 shape.vision->layers);
+  }
+  if (training.lora)
+    std::cout << absl::StrFormat("; LoRA trains %.3g million", millions(TrainedLayout(shape, training)));
   std::cout << '\n';
 }
 
@@ -46,9 +54,10 @@ void PrintJob(const PreparedJob& job) {
   const JobConfig& config = job.config;
   const RolloutConfig& rollout = config.rollout;
   std::cout << "Algorithm: " << AlgorithmName(config.algorithm) << '\n';
-  PrintNetwork("Model", job.model, config.policy.training.lora);
-  if (job.model.value && config.value) PrintNetwork("Value model", *job.model.value, config.value->training.lora);
+  PrintNetwork("Model", job.model, config.policy.training);
+  if (job.model.value && config.value) PrintNetwork("Value model", *job.model.value, config.value->training);
   if (job.model.teacher) PrintNetwork("Teacher", *job.model.teacher);
+  if (job.model.reward) PrintNetwork("Reward model", *job.model.reward);
   if (!config.Trains()) {
     std::cout << absl::StrFormat("Data: %d prompts x %d responses\n", job.data->ValidationRows(),
                                  rollout.num_generations_per_prompt);
@@ -93,9 +102,9 @@ int64_t MeanOverRows(int64_t rows, const Measure& measure) {
 // Only running the model tells how long it answers, so this assumes the benchmarks' spread below the job's own limit.
 Workload AssumedRollout(const JobConfig& config, const PromptSource& prompts) {
   const GenerationConfig& generation = config.policy.generation;
-  const int64_t prompt_tokens =
-      std::min(MeanOverRows(prompts.size(), [&](int64_t row) { return std::ssize(prompts.At(row).tokens); }),
-               generation.max_model_len - 1);
+  const int64_t prompt_tokens = std::min(
+      MeanOverRows(prompts.size(), [&](int64_t row) { return std::ssize(prompts.At(std::array{row}).front().tokens); }),
+      generation.max_model_len - 1);
   const int64_t cap = std::min(generation.max_new_tokens, generation.max_model_len - prompt_tokens);
   return {.prompts = std::min(config.rollout.num_prompts_per_step, prompts.size()),
           .generations = config.rollout.num_generations_per_prompt,
@@ -174,7 +183,39 @@ void PrintMemory(const PreparedJob& job, const JobLayout& layout, const DeviceBu
   }
 }
 
-void CheckModelAndData(const JobConfig& config, std::optional<int64_t> median) {
+// `survey` takes a source of prompts or of examples, and the name of its set.
+template <typename Survey>
+void ForEachSet(const PreparedJob& job, const Survey& survey) {
+  if (job.config.Generates()) {
+    survey(*job.DataAs<PromptData>().train, "training");
+    survey(*job.DataAs<PromptData>().validation, "validation");
+    return;
+  }
+  survey(job.DataAs<ExampleData>().train, "training");
+  for (const auto& [name, examples] : job.DataAs<ExampleData>().validation) {
+    survey(examples, name.empty() ? "validation" : "validation-" + name);
+  }
+}
+
+// The first few rows show what images cost, so a vision-language job always has those surveyed.
+void PrintSurveys(const PreparedJob& job, bool all_rows) {
+  constexpr int64_t kFewRows = 16;
+  if (job.config.bench || (!all_rows && !job.model.shape.vision)) return;
+  ForEachSet(job, [&](const auto& source, const std::string& name) {
+    const RowSurvey survey = SurveyRows(source, all_rows ? source.size() : std::min(kFewRows, source.size()));
+    if (survey.rows == 0) return;
+    std::cout << absl::StrFormat("  %s %d %s rows: up to %d tokens, and %d too long",
+                                 survey.rows == source.size() ? "All" : "The first", survey.rows, name,
+                                 survey.most_tokens, survey.overlong);
+    if (const std::optional<VisionShape>& tower = job.model.shape.vision) {
+      std::cout << absl::StrFormat("; the rest have %d images, in %d tiles of %d pixels and %d tokens", survey.images,
+                                   survey.tiles, tower->tile, tower->TokensPerTile());
+    }
+    std::cout << '\n';
+  });
+}
+
+void CheckModelAndData(const JobConfig& config, std::optional<int64_t> median, bool all_rows) {
   const PreparedJob job = PrepareJob(config, LogInfo);
   const ClusterConfig& cluster = config.cluster;
   const DeviceBudget device = cluster.device == DeviceChoice::kCpu
@@ -182,6 +223,7 @@ void CheckModelAndData(const JobConfig& config, std::optional<int64_t> median) {
                                   : kH100;
   PrintJob(job);
   std::cout << std::flush;
+  PrintSurveys(job, all_rows);
   const auto [layout, notices] = ChooseLayout(config, job.model.Shapes(), device);
   if (const std::string text = DescribeLayout(config, layout); !text.empty()) std::cout << "Layout: " << text << '\n';
   for (const std::string& notice : notices) std::cout << "  " << notice << '\n';
@@ -213,10 +255,8 @@ int Check(const Arguments& arguments) {
   }
   const JobConfig config = ReadJobConfig(recipe);
   if (!config.keys_without_effect.empty()) std::cout << DescribeKeysWithoutEffect(config.keys_without_effect) << '\n';
-  if (!arguments.Has("--config-only")) CheckModelAndData(config, median);
-  std::cout << given.config.string() << " is valid"
-            << (config.data.on_the_hub.empty() ? ".\n" : ", but to run it needs local data:\n");
-  for (const std::string& complaint : config.data.on_the_hub) std::cout << "  " << complaint << '\n';
+  if (!arguments.Has("--config-only")) CheckModelAndData(config, median, arguments.Has("--all-rows"));
+  std::cout << given.config.string() << " is valid.\n";
   return kExitSuccess;
 }
 
@@ -226,6 +266,8 @@ const CommandRegistration kRegistration({
     .example = "reins check configs/quickstart.yaml grpo.num_prompts_per_step=64",
     .parameters = RecipeParameters({
         {"--config-only", "Open no model or data", Parameter::kFlag},
+        {"--all-rows", "Also tokenise every row and decode every image, and count the rows that are too long",
+         Parameter::kFlag},
         {"--json", "Print the resolved config alone, and open no model or data", Parameter::kFlag},
         {kMedianOption, "Tokens in the median response, for the estimate (default: a quarter of the longest allowed)",
          Parameter::kOptional},

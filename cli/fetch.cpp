@@ -21,7 +21,7 @@ int Fetch(const Arguments& arguments) {
   if (model.tokenizer_folder != model.folder) PrintFolder("Tokenizer", model.tokenizer_folder);
   if (model.value) PrintFolder("Value model", model.value->folder);
   if (model.teacher) PrintFolder("Teacher", model.teacher->folder);
-  for (const std::string& complaint : config.data.on_the_hub) LogWarning(complaint);
+  if (model.reward) PrintFolder("Reward model", model.reward->folder);
   return kExitSuccess;
 }
 

@@ -31,37 +31,56 @@ std::string MaskedMark(const JobConfig& config) {
   return absl::StrCat("[[masked: data.max_input_seq_length is ", config.data.max_input_seq_length, "]]");
 }
 
-std::string ForPeople(const Prompt& prompt, const JobConfig& config, const Tokenizer& tokenizer) {
+// A tile's many equal tokens are counted instead of shown.
+std::string Decode(const Model& model, const Tokens& tokens) {
+  const TokenId image = model.shape.vision ? model.shape.vision->image_token : -1;
+  std::string text;
+  for (auto at = tokens.begin(); at != tokens.end();) {
+    const auto tile = std::find(at, tokens.end(), image);
+    text += model.tokenizer->Decode({at, tile});
+    at = std::find_if(tile, tokens.end(), [&](TokenId id) { return id != image; });
+    if (at != tile) absl::StrAppend(&text, "[[", at - tile, " image tokens]]");
+  }
+  return text;
+}
+
+Json WithTiles(Json line, const Images& images) {
+  for (const Image& image : images) line["image_tiles"].push_back(image.tiles);
+  return line;
+}
+
+std::string ForPeople(const Prompt& prompt, const JobConfig& config, const Model& model) {
   const std::string response =
       absl::StrCat("[[", config.Trains() ? "trained on" : "graded", ": the model's response, of up to ",
                    MostNewTokens(prompt, config.policy.generation), " tokens]]");
   return absl::StrCat("--- ", prompt.row->Location(), ": ", prompt.tokens.size(), " prompt tokens, not trained on\n",
-                      tokenizer.Decode(prompt.tokens), prompt.overlong ? MaskedMark(config) : response,
+                      Decode(model, prompt.tokens), prompt.overlong ? MaskedMark(config) : response,
                       "\n--- ground truth: ", prompt.row->ground_truth, "\n");
 }
 
 Json AsJson(const Prompt& prompt) {
-  return {{"data_location", prompt.row->Location()},
-          {"prompt", prompt.text},
-          {"token_ids", prompt.tokens},
-          {"masked", prompt.overlong},
-          {"ground_truth", prompt.row->ground_truth}};
+  return WithTiles({{"data_location", prompt.row->Location()},
+                    {"prompt", prompt.text},
+                    {"token_ids", prompt.tokens},
+                    {"masked", prompt.overlong},
+                    {"ground_truth", prompt.row->ground_truth}},
+                   prompt.images);
 }
 
-std::string WithTrainedMarked(const Transcript& transcript, const Tokenizer& tokenizer) {
+std::string WithTrainedMarked(const Transcript& transcript, const Model& model) {
   std::string text;
   Tokens run;
   for (size_t i = 0; i < transcript.tokens.size(); ++i) {
     run.push_back(transcript.tokens[i]);
     const bool trained = transcript.trained[i];
     if (i + 1 < transcript.tokens.size() && transcript.trained[i + 1] == trained) continue;
-    absl::StrAppend(&text, trained ? "[[trained on: " : "", tokenizer.Decode(run), trained ? "]]" : "");
+    absl::StrAppend(&text, trained ? "[[trained on: " : "", Decode(model, run), trained ? "]]" : "");
     run.clear();
   }
   return text;
 }
 
-std::string ForPeople(const Example& example, const JobConfig& config, const Tokenizer& tokenizer) {
+std::string ForPeople(const Example& example, const JobConfig& config, const Model& model) {
   std::string text;
   for (size_t side = 0; side < example.transcripts.size(); ++side) {
     const Transcript& transcript = example.transcripts[side];
@@ -69,11 +88,11 @@ std::string ForPeople(const Example& example, const JobConfig& config, const Tok
                     config.UsesPairs() ? absl::StrCat(", ", kSides.at(side)) : "", ": ", transcript.tokens.size(),
                     " tokens");
     if (example.overlong || config.algorithm == Algorithm::kRm) {
-      absl::StrAppend(&text, "\n", tokenizer.Decode(transcript.tokens),
+      absl::StrAppend(&text, "\n", Decode(model, transcript.tokens),
                       example.overlong ? MaskedMark(config) : "[[trained on: the score here]]", "\n");
     } else {
       absl::StrAppend(&text, ", ", std::count(transcript.trained.begin(), transcript.trained.end(), true),
-                      " trained on\n", WithTrainedMarked(transcript, tokenizer), "\n");
+                      " trained on\n", WithTrainedMarked(transcript, model), "\n");
     }
   }
   return text;
@@ -92,31 +111,28 @@ Json AsJson(const Example& example) {
   } else {
     for (size_t side = 0; side < kSides.size(); ++side) line[kSides.at(side)] = AsJson(example.transcripts[side]);
   }
-  return line;
+  return WithTiles(line, example.images);
 }
 
 template <class Source>
-void Print(const Source& source, bool json, const JobConfig& config, const Tokenizer& tokenizer) {
-  for (int64_t i = 0; i < source.size(); ++i) {
-    const auto sample = source.At(i);
+void Print(const Source& source, int64_t count, bool json, const JobConfig& config, const Model& model) {
+  for (int64_t i = 0; i < std::min(count, source.size()); ++i) {
+    const auto sample = source.At(std::array{i}).front();
     std::cout << (json ? AsJson(sample).dump(-1, ' ', false, Json::error_handler_t::replace)
-                       : ForPeople(sample, config, tokenizer))
+                       : ForPeople(sample, config, model))
               << "\n";
   }
 }
 
-// Of the training rows, or of each validation set.
-Dataset FirstRows(const JobData& data, bool validation, int64_t count) {
-  Dataset first;
-  const auto take = [&](const Dataset& rows) {
-    first.insert(first.end(), rows.begin(), rows.begin() + std::min(count, std::ssize(rows)));
-  };
-  take(validation ? data.validation : data.train);
+// The training rows, or each validation set.
+std::vector<Dataset> SetsToShow(const JobData& data, bool validation) {
+  std::vector<Dataset> sets{validation ? data.validation : data.train};
   if (validation) {
-    for (const auto& [name, rows] : data.named_validation) take(rows);
+    for (const auto& [name, rows] : data.named_validation) sets.push_back(rows);
   }
-  if (first.empty()) throw ConfigError(validation ? "data.validation" : "data.train", "there are no rows to show");
-  return first;
+  std::erase_if(sets, [](const Dataset& rows) { return rows.empty(); });
+  if (sets.empty()) throw ConfigError(validation ? "data.validation" : "data.train", "there are no rows to show");
+  return sets;
 }
 
 int Preview(const Arguments& arguments) {
@@ -125,15 +141,15 @@ int Preview(const Arguments& arguments) {
   const JobConfig config = LoadJobConfig(recipe.config, recipe.overrides);
   if (config.bench) throw InputError(recipe.config.string() + " is a benchmark: its prompts are random ids, not text");
 
-  const bool validation = arguments.Has("--validation") || !config.Trains();
-  Dataset rows = FirstRows(OpenData(config.data, RowUseOf(config)), validation, count);
-  RequireLocalData(config);
+  const std::vector<Dataset> sets = SetsToShow(OpenData(config), arguments.Has("--validation") || !config.Trains());
   const Model model = OpenModel(config, ModelFiles::kWithoutWeights);
   const bool json = arguments.Has("--json");
-  if (config.Generates()) {
-    Print(*MakeTextPrompts(std::move(rows), model, config), json, config, *model.tokenizer);
-  } else {
-    Print(ExampleSource(std::move(rows), model, config), json, config, *model.tokenizer);
+  for (const Dataset& rows : sets) {
+    if (config.Generates()) {
+      Print(*MakeTextPrompts(rows, model, config), count, json, config, model);
+    } else {
+      Print(ExampleSource(rows, model, config, count), count, json, config, model);
+    }
   }
   return kExitSuccess;
 }

@@ -96,7 +96,6 @@ int Submit(const Arguments& arguments) {
   RecordVariables(arguments.Values("--env"), submission);
 
   const JobClient client = Connect(arguments);
-  RequireLocalData(config);
   // The job repeats any notices in its own log.
   if (!arguments.Has("--config-only")) {
     const std::jthread connecting(&JobClient::Prepare, client);

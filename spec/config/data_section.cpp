@@ -1,9 +1,10 @@
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "spec/config/data_source.h"
 #include "spec/config/dataset_names.h"
 #include "spec/config/sections.h"
 
@@ -50,20 +51,10 @@ ArithmeticConfig ReadArithmetic(const Entry& entry) {
 
 void ReadColumns(const Entry& entry, DatasetConfig& config) {
   switch (config.kind) {
-    case DatasetKind::kGsm8k:
-      config.input_key = "question";
-      config.output_key = "answer";
-      entry["extract_answer"].Read(config.extract_answer);
-      [[fallthrough]];
-    case DatasetKind::kResponse:
-      entry[entry["problem_key"].HasValue() ? "problem_key" : "input_key"].Read(config.input_key);
-      entry[entry["solution_key"].HasValue() ? "solution_key" : "output_key"].Read(config.output_key);
-      break;
     case DatasetKind::kOpenAi:
       entry["chat_key"].Read(config.chat_key);
       entry["system_key"].Read(config.system_key);
       entry["system_prompt"].Read(config.system_prompt);
-      entry["tool_key"].Read(config.tool_key);
       break;
     case DatasetKind::kBinaryPreference:
       entry["prompt_key"].Read(config.prompt_key);
@@ -71,24 +62,81 @@ void ReadColumns(const Entry& entry, DatasetConfig& config) {
       entry["rejected_key"].Read(config.rejected_key);
       break;
     case DatasetKind::kPreference:
-    case DatasetKind::kArithmetic:
+    case DatasetKind::kOpenAssistant:
+    case DatasetKind::kHelpSteer3:
+    case DatasetKind::kRefCoco:
       break;
+    case DatasetKind::kGsm8k:
+      entry["extract_answer"].Read(config.extract_answer);
+      [[fallthrough]];
+    default:
+      entry[entry["problem_key"].HasValue() ? "problem_key" : "input_key"].Read(config.input_key);
+      entry[entry["solution_key"].HasValue() ? "solution_key" : "output_key"].Read(config.output_key);
+  }
+  if (entry["tool_key"].IsSet()) entry["tool_key"].Read(config.tool_key);
+}
+
+DataSource ReadLocations(const Setting& path) {
+  DataSource source{.key = path.Key()};
+  for (const Setting& item : path.Items()) {
+    item.Require("name a file, a folder, a URL or a repository on the hub");
+    source.locations.push_back(item.ReadInputPath(PathKind::kFiles).value_or(""));
+  }
+  if (source.locations.empty()) path.Reject("name a file, a folder, a URL or a repository on the hub");
+  return source;
+}
+
+void ReadSubsetAndSplit(const Entry& entry, const NamedSet& set, DataSource& source) {
+  source.subsets = absl::StrSplit(set.subsets, ' ', absl::SkipEmpty());
+  source.subset_asked = entry["subset"].HasValue();
+  if (source.subset_asked) {
+    source.subsets.resize(1);
+    entry["subset"].Read(source.subsets.front());
+  }
+  source.split = set.split;
+  source.split_asked = entry["split"].HasValue();
+  if (source.split_asked) entry["split"].Read(source.split);
+  if (source.split.find('[') != std::string::npos) {
+    entry["split"].Reject("slices are not implemented; for a part of the rows, set max_samples");
+  }
+  if (set.kind == DatasetKind::kClevr && source.locations.front() == set.location) {
+    if (source.split != "train" && source.split != "valA" && source.split != "valB") {
+      entry["split"].Reject("use train, valA or valB");
+    }
+    source.split = "train";  // Each is a repository of its own.
   }
 }
 
-void ReadFile(const Entry& entry, const Setting& path, DatasetConfig& config) {
-  path.Require("name a JSON Lines file");
-  config.data_path = path.ReadInputPath(PathKind::kFile).value_or("");
-  ReadColumns(entry, config);
-
-  // A file has no splits to choose among, but a slice such as train[:100] would drop rows.
-  std::string split = "train";
-  if (entry["split"].HasValue()) entry["split"].Read(split);
-  if (split.find('[') != std::string::npos)
-    entry["split"].Reject("slices are not implemented; all of data_path is read");
-  if (config.kind == DatasetKind::kGsm8k && std::filesystem::is_directory(config.data_path)) {
-    config.data_path /= split + ".jsonl";
+void ReadOptionsOfSource(const Entry& entry, DatasetKind kind, DataSource& source) {
+  if (entry["file_format"].HasValue()) {
+    entry["file_format"].ReadChoice(source.file_format.emplace(), {{"json", FileFormat::kJson},
+                                                                   {"jsonl", FileFormat::kJson},
+                                                                   {"csv", FileFormat::kCsv},
+                                                                   {"parquet", FileFormat::kParquet},
+                                                                   {"arrow", FileFormat::kArrow},
+                                                                   {"text", FileFormat::kText}});
   }
+  if (entry["skip_bad_rows"].HasValue()) entry["skip_bad_rows"].Read(source.skip_bad_rows);
+  if (entry["image_key"].IsSet()) entry["image_key"].Read(source.image_key);
+  if (kind == DatasetKind::kRefCoco) source.coco_folder = entry["download_dir"].ReadInputPath(PathKind::kFolder);
+  if (kind == DatasetKind::kNuminaMath) {
+    entry["verifiable_only"].Read(source.verifiable_only);
+    entry["require_valid"].Read(source.require_valid);
+  }
+}
+
+// `path` takes the place of a published set's own location.
+void ReadSource(const Entry& entry, const Setting& path, const NamedSet& set, DatasetConfig& config) {
+  DataSource source = path.HasValue() || set.location.empty()
+                          ? ReadLocations(path)
+                          : DataSource{.locations = {set.location}, .key = entry["dataset_name"].Key()};
+  source.skip_bad_rows = !path.HasValue();  // Nobody can mend a published set.
+  ReadSubsetAndSplit(entry, set, source);
+  ReadOptionsOfSource(entry, set.kind, source);
+  config.source = std::make_shared<const DataSource>(std::move(source));
+  config.input_key = set.input_key;
+  config.output_key = set.output_key;
+  ReadColumns(entry, config);
 }
 
 void ReadPromptFiles(const Entry& entry, DatasetConfig& config) {
@@ -96,58 +144,37 @@ void ReadPromptFiles(const Entry& entry, DatasetConfig& config) {
   config.system_prompt_file = entry["system_prompt_file"].ReadInputPath(PathKind::kFile);
 }
 
-std::string NamesThatWork(const JobConfig& job) {
-  std::vector<std::string> names;
-  for (const auto& [name, kind] : LocalDatasets(job)) names.emplace_back(name);
-  return absl::StrCat(AlgorithmName(job.algorithm), " takes ", job.Trains() ? "" : "a JSON Lines file, or ",
-                      absl::StrJoin(names, ", "));
+std::optional<NamedSet> NamedSetOf(const Entry& entry, const JobConfig& job) {
+  return FindNamedSet(entry["dataset_name"].PeekText().value_or(""), entry["split"].PeekText().value_or(""), job);
 }
 
-std::optional<DatasetKind> FindLocalDataset(const Setting& name, const JobConfig& job) {
-  for (const auto& [known, kind] : LocalDatasets(job)) {
-    if (name.PeekText() == known) return kind;
-  }
-  return std::nullopt;
-}
-
-void ReadSource(const Entry& entry, const JobConfig& job, DatasetConfig& config) {
+void ReadRows(const Entry& entry, const JobConfig& job, DatasetConfig& config) {
   const Setting name = entry["dataset_name"];
-  name.Require(NamesThatWork(job));
-  const bool names_file = !FindLocalDataset(name, job);
-  if (names_file && job.Trains()) name.Reject(NamesThatWork(job));
-  if (!names_file) name.ReadChoice(config.kind, LocalDatasets(job));
-
-  if (entry.own()["data_path"].HasValue() && (names_file || config.kind == DatasetKind::kArithmetic)) {
+  const std::optional<NamedSet> set = NamedSetOf(entry, job);
+  if (!name.HasValue() || (!set && job.Trains())) name.Reject(NamesThatWork(job));
+  if (set) {
+    name.ReadAny();
+    config.kind = set->kind;
+  }
+  if (entry.own()["data_path"].HasValue() && (!set || IsGenerated(config.kind))) {
     entry["data_path"].Reject("to read that file, use dataset_name ResponseDataset");
+  }
+  if (entry["processor"].PeekText() == "multichoice_qa_processor" && !IsMultipleChoice(config.kind)) {
+    entry["processor"].Reject("that is for the rows of mmlu, mmlu_pro and gpqa; name one of those, with a data_path");
   }
   if (config.kind == DatasetKind::kArithmetic) {
     config.arithmetic = ReadArithmetic(entry);
   } else {
-    ReadFile(entry, names_file ? name : entry["data_path"], config);
+    ReadSource(entry, set ? entry["data_path"] : name, set.value_or(NamedSet()), config);
   }
-}
-
-// A complaint, if only a download could serve the entry.
-std::optional<std::string> NeedsTheHub(const Entry& entry, const JobConfig& job) {
-  const Setting name = entry["dataset_name"];
-  const std::optional<DatasetKind> kind = FindLocalDataset(name, job);
-  if (kind == DatasetKind::kGsm8k && !entry["data_path"].HasValue()) {
-    return name.Complaint(absl::StrCat(kNoHubData, "; set ", entry["data_path"].Key(), " to a JSON Lines file"));
-  }
-  if (kind || WhyUnavailable(name.PeekText().value_or(""), job) != kNoHubData) return std::nullopt;
-  return name.Complaint(absl::StrCat(kNoHubData, "; ", NamesThatWork(job)));
 }
 
 DatasetConfig ReadDataset(const Entry& entry, const JobConfig& job) {
   DatasetConfig config;
   config.key = entry.own().Key();
-  if (NeedsTheHub(entry, job)) {
-    std::string unopened;
-    entry["dataset_name"].Read(unopened);
-    ReadColumns(entry, config);
-  } else {
-    ReadSource(entry, job, config);
-  }
+  ReadRows(entry, job, config);
+  if (job.Generates() && entry["env_name"].HasValue()) entry["env_name"].Read(config.env_name);
+  if (entry["max_samples"].HasValue()) entry["max_samples"].Read(config.max_samples, kOneOrMore);
   ReadPromptFiles(entry, config);
   entry["repeat"].Read(config.repeat, kCount);
   std::optional<int64_t> seed;
@@ -156,8 +183,8 @@ DatasetConfig ReadDataset(const Entry& entry, const JobConfig& job) {
   return config;
 }
 
-double ReadSplitSize(const Setting& setting) {
-  std::optional<double> size = 0;
+double ReadSplitSize(const Setting& setting, double absent) {
+  std::optional<double> size = absent;
   setting.Read(size, kZeroOrMore);
   if (size && *size > 1 && (std::trunc(*size) != *size || *size > static_cast<double>(kCount.most))) {
     setting.Reject("use a fraction below 1, or a whole number of rows");
@@ -179,15 +206,17 @@ void ReadTrainingEntries(const Setting& data, const JobConfig& job, DataConfig& 
   for (const Setting& item : data["train"].Items()) {
     const Entry entry(item, data["default"]);
     config.train.push_back(ReadDataset(entry, job));
-    config.train.back().split_validation_size = ReadSplitSize(entry["split_validation_size"]);
+    config.train.back().split_validation_size =
+        ReadSplitSize(entry["split_validation_size"], NamedSetOf(entry, job)->held_out);
   }
   if (config.train.empty()) {
-    data["train"].Reject(absl::StrCat("name the training data, such as {dataset_name: ", LocalDatasets(job)[0].first,
+    data["train"].Reject(absl::StrCat("name the training data, such as {dataset_name: ",
+                                      job.UsesPairs() ? "BinaryPreferenceDataset" : "ResponseDataset",
                                       ", data_path: train.jsonl}"));
   }
   for (const Setting& item : data["validation"].Items()) {
     config.validation.push_back(ReadDataset(Entry(item, data["default"]), job));
-    if (const Setting split = item["split_validation_size"]; split.IsSet() && ReadSplitSize(split) > 0) {
+    if (const Setting split = item["split_validation_size"]; split.IsSet() && ReadSplitSize(split, 0) > 0) {
       split.Reject("only a data.train entry can hold rows out");
     }
   }
@@ -203,7 +232,7 @@ void ReadNamedValidation(const Setting& data, DataConfig& config) {
     }
     DatasetConfig& set = config.validation.emplace_back(
         DatasetConfig{.key = path.Key(), .set_name = name, .kind = DatasetKind::kPreference});
-    set.data_path = path.ReadInputPath(PathKind::kFile).value_or("");
+    set.source = std::make_shared<const DataSource>(ReadLocations(path));
     if (data["default"].HasValue()) ReadPromptFiles(Entry(data["default"], data["default"]), set);
   }
 }
@@ -220,7 +249,6 @@ std::vector<std::string> UnavailableData(const Setting& data, const JobConfig& j
   if (data["train"].HasValue() != job.Trains()) return problems;
   for (const Entry& entry : Entries(data, job)) {
     const Setting name = entry["dataset_name"];
-    if (FindLocalDataset(name, job) || NeedsTheHub(entry, job)) continue;
     if (const char* reason = WhyUnavailable(name.PeekText().value_or(""), job)) {
       AddOnce(problems, name.Complaint(absl::StrCat(reason, "; ", NamesThatWork(job))));
     }
@@ -240,9 +268,6 @@ void ReadData(const Setting& data, JobConfig& job) {
   } else {
     config.validation.push_back(ReadDataset(Entry(data, data), job));
   }
-  for (const Entry& entry : Entries(data, job)) {
-    if (const auto complaint = NeedsTheHub(entry, job)) AddOnce(config.on_the_hub, *complaint);
-  }
   if (job.UsesPairs()) ReadNamedValidation(data, config);
   if (!job.Generates()) {
     data["add_bos"].Read(config.add_bos);
@@ -252,30 +277,6 @@ void ReadData(const Setting& data, JobConfig& job) {
   std::optional<int64_t> limit;
   data["max_input_seq_length"].Read(limit, kCount);
   config.max_input_seq_length = std::min(longest, limit.value_or(longest));
-}
-
-EnvConfig ReadEnvironment(const Setting& root, const JobConfig& job) {
-  EnvConfig config;
-  const std::vector<Entry> entries = Entries(root["data"], job);
-  for (const Entry& entry : entries) {
-    const Setting name = entry["env_name"];
-    EnvironmentKind kind = EnvironmentKind::kMath;
-    if (name.HasValue()) {
-      name.ReadChoice(kind,
-                      {{"math", EnvironmentKind::kMath}, {"math_multi_reward", EnvironmentKind::kMathMultiReward}});
-    }
-    if (&entry != entries.data() && kind != config.kind) {
-      name.Reject("several environments in one job are not implemented yet; set data.default.env_name alone");
-    }
-    config.kind = kind;
-  }
-  if (config.kind == EnvironmentKind::kMath) {
-    root["env.math.math_verify_impl"].ReadChoice(config.math_verifier,
-                                                 {{"hf_math_verify", MathVerifier::kHfMathVerify},
-                                                  {"dapo_math_verify", MathVerifier::kDapoMathVerify},
-                                                  {"last_number", MathVerifier::kLastNumber}});
-  }
-  return config;
 }
 
 }  // namespace reins::config

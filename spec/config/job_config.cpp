@@ -1,9 +1,8 @@
 #include "spec/config/job_config.h"
 
-#include <absl/strings/str_join.h>
-
 #include "base/error.h"
 #include "base/files.h"
+#include "spec/config/env_section.h"
 #include "spec/config/expression.h"
 #include "spec/config/key_check.h"
 #include "spec/config/recipe.h"
@@ -41,7 +40,7 @@ void ReadTraining(const Setting& root, JobConfig& job) {
   if (job.Generates()) ReadRolloutSizes(root, job);
   ReadPolicy(root["policy"], job);
   ReadData(root["data"], job);
-  if (job.Generates() && !job.bench) job.env = ReadEnvironment(root, job);
+  if (job.Generates() && !job.bench) ReadEnvironments(root["env"], job);
   ReadObjective(root, job);
   ReadValidation(root[AlgorithmName(job.algorithm)], job);
   if (job.bench) {
@@ -61,7 +60,7 @@ void ReadSections(const Setting& root, JobConfig& job) {
     ReadEvaluatedModel(root, job);
     ReadEvaluation(root, job);
     ReadData(root["data"], job);
-    job.env = ReadEnvironment(root, job);
+    ReadEnvironments(root["env"], job);
   }
   job.logger = ReadLogger(root["logger"]);
   ReadParallelSizes(root, job);
@@ -74,6 +73,11 @@ void EscapeAll(Json& tree) {
 }
 
 }  // namespace
+
+KeyScope ScopeOf(const Setting& root, const JobConfig& job) {
+  return {.rules = KeyRules(job, OwnEnvironmentNames(root["env"])), .idle = IdleSections(root, job)};
+}
+
 }  // namespace config
 
 bool JobConfig::NeedsReference() const {
@@ -85,7 +89,7 @@ bool JobConfig::NeedsReference() const {
 JobConfig ReadJobConfig(const config::Recipe& recipe) {
   const config::Setting root(recipe);
   JobConfig job = config::DefaultJob(config::ChooseAlgorithm(root));
-  const config::KeyScope scope{.rules = config::KeyRules(job), .idle = config::IdleSections(root, job)};
+  const config::KeyScope scope = config::ScopeOf(root, job);
   config::CheckKeys(recipe, scope,
                     root["bench"].HasValue() ? std::vector<std::string>() : UnavailableData(root["data"], job));
   config::ReadSections(root, job);
@@ -99,10 +103,6 @@ JobConfig ReadJobConfig(const config::Recipe& recipe) {
   config::AttachSecrets(resolved, real, shown, root.KeysRead());
   job.resolved_json = resolved.dump(2);
   return job;
-}
-
-void RequireLocalData(const JobConfig& config) {
-  if (!config.data.on_the_hub.empty()) throw InputError(absl::StrJoin(config.data.on_the_hub, "\n"));
 }
 
 JobConfig LoadJobConfig(const std::filesystem::path& file, const std::vector<std::string>& overrides) {

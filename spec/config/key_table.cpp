@@ -8,7 +8,7 @@
 namespace reins::config {
 namespace {
 
-constexpr const char* kNoEnvironment = "other environments are not implemented yet";
+constexpr const char* kOnlyTowerFreezes = "only the vision tower can be frozen; LoRA trains less of the rest";
 constexpr const char* kNoExperts = "mixtures of experts are not implemented";
 constexpr const char* kNoFp8 = "FP8 is not implemented";
 constexpr const char* kNoQuantization = "NVFP4 and other quantization are not implemented";
@@ -88,7 +88,7 @@ void AddLoop(Rules& rules, const JobConfig& job) {
 
 void AddTokenizer(Rules& rules, const std::string& key) {
   Section(rules, key)
-      .Obeyed("name chat_template chat_template_kwargs")
+      .Obeyed("name chat_template chat_template_kwargs image.longest_edge image.do_image_splitting")
       .Only("{}", "tokenizer_kwargs", "the tokenizer is read as its files describe it")
       .NoEffect("use_fastokens use_processor audio video");
 }
@@ -117,7 +117,11 @@ void AddDtensor(Rules& rules, const std::string& model) {
       .Only("1", "expert_parallel_size", kNoExperts)
       .NoEffect(
           "enabled _v2 dp_replicate_size sequence_parallel activation_checkpointing cpu_offload custom_parallel_plan")
-      .NoEffect("automodel_kwargs env_vars clear_cache_every_n_steps defer_fsdp_grad_sync moe_parallelizer checkpoint");
+      .NoEffect("env_vars clear_cache_every_n_steps defer_fsdp_grad_sync moe_parallelizer checkpoint");
+  Section(rules, model + ".dtensor_cfg.automodel_kwargs.freeze_config")
+      .Obeyed("freeze_vision_tower")
+      .Only("false", "freeze_language_model freeze_embeddings", kOnlyTowerFreezes)
+      .NoEffect("freeze_audio_tower freeze_video_embedder");
   AddLora(rules, model + ".dtensor_cfg.lora_cfg");
   Section(rules, model + ".dtensor_cfg.lora_cfg").Obeyed("match_all_linear lora_A_init").NoEffect("use_triton");
 }
@@ -128,8 +132,13 @@ void AddMegatron(Rules& rules, const std::string& megatron) {
       .Only("1", "expert_model_parallel_size expert_tensor_parallel_size", kNoExperts)
       .Only("0", "mtp_num_layers", "multi-token prediction is not implemented")
       .Only("{}", "model_overrides", "only hf_config_overrides can change the model")
-      .Only("{}", "freeze_config", "freezing part of a model is not implemented yet")
       .Only("null", "te_precision_config_file", kNoQuantization);
+  for (const std::string& section : {megatron, megatron + ".freeze_config"}) {
+    Section(rules, section)
+        .Obeyed("freeze_vision_model")
+        .Only("false", "freeze_language_model freeze_vision_projection", kOnlyTowerFreezes)
+        .NoEffect("freeze_sound_encoder freeze_sound_projection");
+  }
   AddLora(rules, megatron + ".peft");
   Section(rules, megatron + ".peft")
       .Obeyed("lora_A_init_method")
@@ -153,11 +162,11 @@ void AddMegatron(Rules& rules, const std::string& megatron) {
 void AddModel(Rules& rules, const std::string& model) {
   Section(rules, model)
       .Obeyed("model_name hf_config_overrides train_global_batch_size max_total_sequence_length precision")
-      .Obeyed("max_grad_norm micro_batch_tokens")
+      .Obeyed("max_grad_norm micro_batch_tokens freeze_vision_tower")
       .Only("null", "quant_cfg", kNoQuantization)
       .Only("null", "pretrained_checkpoint", kStartFromModel)
       .Only("null", "worker_extension_cls_fqn", "Python class paths are not implemented")
-      .Only("false", "is_vlm", "vision is not implemented yet")
+      .NoEffect("is_vlm")
       .NoEffect("train_micro_batch_size logprob_batch_size generation_batch_size logprob_chunk_size")
       .NoEffect("sequence_packing dynamic_batching make_sequence_length_divisible_by offload_optimizer_for_logprob")
       .NoEffect("refit_buffer_size_gb activation_checkpointing_enabled fsdp_offload_enabled env_vars")
@@ -272,17 +281,19 @@ void AddAlgorithm(Rules& rules, const JobConfig& job) {
 }
 
 void AddDataset(Rules& rules, const char* entry, const JobConfig& job) {
+  constexpr const char* kForPrompts =
+      "math_hf_data_processor, default, math_data_processor, vlm_hf_data_processor, multichoice_qa_processor, "
+      "helpsteer3_data_processor";
   const char* preference_or_sft = job.UsesPairs() ? "preference_preprocessor" : "sft_processor";
   Section section(rules, entry);
   section.Obeyed("dataset_name data_path split input_key output_key extract_answer prompt_file system_prompt_file")
       .Obeyed("split_validation_size repeat seed size operators min_operand max_operand")
       .Obeyed("chat_key system_key system_prompt tool_key prompt_key chosen_key rejected_key")
-      .Only(job.Generates() ? "math_hf_data_processor" : preference_or_sft, "processor",
-            "other processors are not implemented yet")
-      .Only("null", "max_samples", "taking part of a data set is not implemented yet")
-      .NoEffect("subset download_dir data_files text_key characters_per_sample use_preserving_dataset");
+      .Obeyed("subset file_format max_samples skip_bad_rows image_key download_dir verifiable_only require_valid")
+      .Only(job.Generates() ? kForPrompts : preference_or_sft, "processor", "other processors are not implemented")
+      .NoEffect("data_files text_key characters_per_sample use_preserving_dataset");
   if (job.Generates()) {
-    section.Only("math, math_multi_reward", "env_name", kNoEnvironment);
+    section.Obeyed("env_name");
   } else {
     section.NoEffect("env_name");
   }
@@ -302,7 +313,6 @@ void AddData(Rules& rules, const JobConfig& job) {
   } else {
     AddDataset(rules, "data", job);
     data.Obeyed("problem_key solution_key")
-        .Only("json, jsonl", "file_format", "data formats other than JSON are not implemented yet")
         .Only("null", "train validation default", "an evaluation has its data set's keys directly under data");
   }
   if (job.UsesPairs()) {
@@ -313,16 +323,32 @@ void AddData(Rules& rules, const JobConfig& job) {
 }
 
 // An entry's env_name chooses among these, except that the puzzle and NeMo Gym bring their own data.
-void AddEnvironments(Rules& rules) {
+void AddEnvironments(Rules& rules, const std::vector<std::string>& own_names) {
   Section(rules, "env")
-      .Only("null", "sliding_puzzle_game", kNoEnvironment)
       .Only("false", "should_use_nemo_gym", kNoGym)
-      .NoEffect("math_multi_reward code code_jaccard reward_model vlm clevr-cogent geometry3k refcoco")
       .NoEffect("nemo_gym should_log_nemo_gym_responses");
-  Section(rules, "env.math")
-      .Obeyed("math_verify_impl")
-      .Only("math", "verifier_type", "multiple-choice verifiers are not implemented yet")
-      .NoEffect("num_workers");
+  Section(rules, "env.math").Obeyed("math_verify_impl verifier_type").NoEffect("num_workers");
+  Section(rules, "env.math_multi_reward").NoEffect("num_workers math_verify_impl verifier_type");
+  Section(rules, "env.code")
+      .Obeyed("terminate_on_evaluation timeout_seconds memory_limit_mib disk_limit_mib max_output_bytes num_workers")
+      .Obeyed("max_sandboxes interpreter math_verify_impl verifier_type");
+  AddModel(rules, "env.reward_model");
+  Section(rules, "env.reward_model")
+      .Obeyed("max_model_len")
+      .Only("null", "checkpoint_path", "make it a model with reins export, and name that in model_name")
+      .Only("true", "reward_model_cfg.enabled", "the model must give scores")
+      .Only("bradley_terry", "reward_model_cfg.reward_model_type", "other reward models are not implemented")
+      .NoEffect("enabled processor batch_size resources");
+  Section(rules, "env.code_jaccard").NoEffect("num_workers stop_strings");
+  Section(rules, "env.sliding_puzzle_game.cfg").Obeyed("game_config.size game_config.shuffle_moves max_moves");
+  for (const char* vision : {"env.vlm", "env.clevr-cogent", "env.geometry3k", "env.refcoco"}) {
+    Section(rules, vision).Obeyed("reward_functions").NoEffect("num_workers");
+  }
+  for (const std::string& name : own_names) {
+    Section(rules, "env." + name)
+        .Obeyed("command env_vars num_workers python interpreter interface weights kwargs address tls ca_file token")
+        .Obeyed("timeout_seconds startup_timeout_seconds concurrency tools stop_strings reward_functions");
+  }
 }
 
 void AddRunning(Rules& rules) {
@@ -370,13 +396,13 @@ void AddOtherAlgorithms(Rules& rules) {
 
 }  // namespace
 
-Rules KeyRules(const JobConfig& job) {
+Rules KeyRules(const JobConfig& job, const std::vector<std::string>& own_environments) {
   Rules rules;
   AddLoop(rules, job);
   AddAlgorithm(rules, job);
   AddPolicy(rules, job);
   AddData(rules, job);
-  AddEnvironments(rules);
+  AddEnvironments(rules, own_environments);
   AddRunning(rules);
   AddOtherAlgorithms(rules);
   return rules;
@@ -390,7 +416,7 @@ bool TakesList(const std::string& section) {
 
 bool TakesAnyKey(const std::string& section) {
   static const std::vector<std::string> names{"megatron_cfg", "fp8_cfg", "fp4_cfg", "draft",
-                                              "vllm_kwargs",  "wandb",   "mlflow"};
+                                              "vllm_kwargs",  "wandb",   "mlflow",  "automodel_kwargs"};
   const std::string name = section.substr(section.rfind('.') + 1);
   return section == "teacher.generation" || std::ranges::count(names, name) > 0 ||
          std::ranges::any_of(GenerationBackends(),

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "spec/config/file_pattern.h"
 #include "spec/config/recipe.h"
 #include "spec/config/scalars.h"
 
@@ -178,19 +179,28 @@ std::optional<fs::path> Setting::ReadInputPath(PathKind kind) const {
   std::optional<std::string> written;
   Read(written);
   if (!written) return std::nullopt;
+  const std::optional<fs::path> found = FindInput(*written, kind);
+  if (found) Rewrite(found->string());
+  return found.value_or(*written);
+}
+
+std::optional<fs::path> Setting::FindInput(const std::string& written, PathKind kind) const {
   for (const fs::path& folder : {fs::path(), record_->recipe.FileOf(key_).parent_path()}) {
-    const fs::path candidate = folder / *written;
+    const fs::path candidate = folder / written;
     std::error_code ignored;
+    if (kind == PathKind::kFiles && IsPattern(*written) && !FindFiles(folder, *written).empty()) {
+      Complete(fs::absolute(candidate).string());
+      return fs::absolute(candidate);
+    }
     if (kind == PathKind::kFolder ? !fs::is_directory(candidate, ignored) : !fs::exists(candidate, ignored)) continue;
     // A file that is a link keeps its own name, which tells its format.
-    fs::path found = kind == PathKind::kFolder
-                         ? fs::canonical(candidate)
-                         : fs::canonical(fs::absolute(candidate).parent_path()) / candidate.filename();
-    Complete(found.string());
-    return found;
+    return kind == PathKind::kFolder ? fs::canonical(candidate)
+                                     : fs::canonical(fs::absolute(candidate).parent_path()) / candidate.filename();
   }
-  return *written;
+  return std::nullopt;
 }
+
+void Setting::Rewrite(const std::string& text) const { Complete(text); }
 
 fs::path Setting::ReadOutputFolder(std::string absent) const {
   Read(absent);

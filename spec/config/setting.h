@@ -39,6 +39,7 @@ inline constexpr Range kZeroOrMore{.least = 0, .most = kHuge, .words = " that is
 inline constexpr Range kZeroToOne{.least = 0, .most = 1, .words = " from 0 to 1"};
 inline constexpr Range kBelowOne{.least = 0, .most = 1 - 1e-15, .words = " that is 0 or more, and below 1"};
 inline constexpr Range kAboveZeroToOne{.least = kTiny, .most = 1, .words = " above 0 and at most 1"};
+inline constexpr Range kTimeLimit{.least = 1e-3, .most = 1e6, .words = " of seconds from 0.001 to 1000000"};
 
 // Counts of samples and tokens. The product of two fits 64 bits with room to spare.
 inline constexpr WholeRange kCount{.least = 1, .most = int64_t{1} << 24};
@@ -48,7 +49,7 @@ inline constexpr WholeRange kOneOrMore{.least = 1};
 template <typename T>
 using Choices = std::vector<std::pair<const char*, T>>;
 
-enum class PathKind : uint8_t { kFile, kFolder };
+enum class PathKind : uint8_t { kFile, kFolder, kFiles };  // The last may also be a folder or a pattern.
 
 // A key of a recipe, which may be absent. Copies, and the settings below it, share one record of what was read.
 //
@@ -116,6 +117,9 @@ class Setting {
 
   // Looks from the working directory, then from the file that names it. What is found in neither stays as written.
   std::optional<std::filesystem::path> ReadInputPath(PathKind kind) const;
+  // The same search for a path that is part of the value, which Rewrite can then put in the completed recipe.
+  std::optional<std::filesystem::path> FindInput(const std::string& written, PathKind kind) const;
+  void Rewrite(const std::string& text) const;
   std::filesystem::path ReadOutputFolder(std::string absent) const;
 
   // "KEY (in FILE) is VALUE; ADVICE", which Reject throws.

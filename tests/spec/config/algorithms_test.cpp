@@ -6,6 +6,7 @@
 #include <rapidcheck/gtest.h>
 
 #include "spec/adapters.h"
+#include "spec/config/data_source.h"
 #include "spec/config/job_layout.h"
 #include "spec/config/key_table.h"
 #include "spec/step_time.h"
@@ -275,7 +276,7 @@ TEST(Algorithms, AnEvaluationIsOneValidationOfThePolicy) {
   EXPECT_EQ(job.policy.precision, Precision::kFloat32);
   EXPECT_EQ(job.policy.tokenizer.chat_template_source, ChatTemplateSource::kNone);
   ASSERT_EQ(job.data.validation.size(), 1);
-  EXPECT_EQ(job.data.validation[0].data_path, "rows.jsonl");
+  EXPECT_EQ(job.data.validation[0].source->locations[0], "rows.jsonl");
   EXPECT_EQ(job.data.validation[0].input_key, "Q");
   EXPECT_EQ(job.data.validation[0].output_key, "A");
   EXPECT_FALSE(job.checkpointing.enabled);

@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "spec/config/data_source.h"
 #include "spec/config/key_list.h"
 #include "spec/model_shape.h"
 #include "tests/spec/config/support.h"
@@ -159,7 +160,7 @@ data: {train: {dataset_name: gsm8k, data_path: rows}})"));
   for (const JobConfig& same : {job, ParseJobConfig(job.resolved_json), ParseJobConfig(job.resolved_yaml)}) {
     EXPECT_EQ(same.policy.model_name, top / "job/model");
     EXPECT_EQ(same.policy.tokenizer.name, top / "job/model");
-    EXPECT_EQ(same.data.train[0].data_path, top / "job/rows");
+    EXPECT_EQ(same.data.train[0].source->locations[0], top / "job/rows");
     EXPECT_EQ(same.data.train[0].prompt_file, top / "base/prompt.txt");
     EXPECT_EQ(same.data.train[0].system_prompt_file, fs::canonical("LICENSE"));
     EXPECT_EQ(same.resolved_json, job.resolved_json);
@@ -228,13 +229,19 @@ TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
   EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("3 problems"), HasSubstr("audio")));
 }
 
-TEST(JobConfig, ADataSetOnTheHubIsRefusedOnlyWhenItIsToBeOpened) {
-  for (const auto& [name, remedy] :
-       {std::pair{"DeepScaler", "ResponseDataset, gsm8k"}, {"gsm8k", "set data.train.data_path"}}) {
-    const JobConfig job =
-        ParseJobConfig("{grpo: {}, policy: {model_name: m}}", {std::string("data.train.dataset_name=") + name});
-    EXPECT_THAT([&] { RequireLocalData(job); }, ::testing::ThrowsMessage<InputError>(HasSubstr(remedy)));
-  }
+TEST(JobConfig, ANamedDataSetBringsItsPlaceAndItsColumns) {
+  const auto entry = [](const std::string& keys) {
+    return ParseJobConfig("{grpo: {}, policy: {model_name: m}, data: {train: {" + keys + "}}}").data.train[0];
+  };
+  const DatasetConfig published = entry("dataset_name: OpenMathInstruct-2");
+  EXPECT_EQ(published.source->locations[0], "hf://datasets/nvidia/OpenMathInstruct-2");
+  EXPECT_EQ(published.source->split, "train_1M");
+  EXPECT_EQ(published.split_validation_size, 0.05);
+  const DatasetConfig local = entry("dataset_name: OpenMathInstruct-2, data_path: [a.csv, b.csv]");
+  EXPECT_THAT(local.source->locations, ::testing::ElementsAre("a.csv", "b.csv"));
+  EXPECT_EQ(local.output_key, "expected_answer");
+  EXPECT_FALSE(local.source->skip_bad_rows);
+  EXPECT_THAT(entry("dataset_name: mmlu_ZH-CN").source->locations[0], ::testing::EndsWith("/mmlu_ZH-CN.csv"));
 }
 
 TEST(JobConfig, ListsKeysThatThisJobDoesNotUse) {
