@@ -174,7 +174,7 @@ void Measure(const std::vector<std::string>& overrides) {
 }
 
 std::unique_ptr<Engine> CreateStandIn(const JobShapes& shapes, const JobWeights&, const EngineSettings& settings,
-                                      StopRule stop_rule, const Seat&) {
+                                      StopRule stop_rule, const Seat&, const TileReader&) {
   return std::make_unique<StandInEngine>(shapes, settings, std::move(stop_rule));
 }
 

@@ -81,7 +81,8 @@ const CommandRegistration kRegistration({
                     Parameter::kOptional},
                    {"--adapter", "Write LoRA's adapter alone, instead of merging it into the base model",
                     Parameter::kFlag},
-                   {"--base", "The folder or hub name of LoRA's base model, if it has moved", Parameter::kOptional},
+                   {"--base", "The folder or hub name of the base model of LoRA or a frozen tower, if it has moved",
+                    Parameter::kOptional},
                    {"--value", "Write PPO's value model instead of the policy", Parameter::kFlag}},
     .run = Export,
 });

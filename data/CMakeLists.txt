@@ -9,6 +9,7 @@ reins_library(data
     length_limit.cpp
     prompt_format.cpp
     prompt_source.cpp
+    row_survey.cpp
     hub/download_bar.cpp
     hub/http.cpp
     hub/hub.cpp

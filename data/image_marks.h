@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,6 +10,9 @@
 #include "data/models/model.h"
 
 namespace reins {
+
+// Names one of a row's images in an InputError of image_file.h.
+void WithImageNumber(size_t index, const std::function<void()>& work);
 
 // The images of one text, and what becomes of each image token that the tokenizer finds in it.
 class Expansion {

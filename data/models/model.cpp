@@ -13,6 +13,7 @@
 #include "data/images/image_processor.h"
 #include "data/models/model_files.h"
 #include "spec/checkpoint.h"
+#include "spec/config/env_config.h"
 
 namespace reins {
 namespace {
@@ -91,28 +92,38 @@ std::optional<std::string> ChosenChatTemplate(const TokenizerConfig& config) {
   return std::nullopt;
 }
 
-Network OpenNetwork(const JobConfig& job, const ModelConfig& source, bool scalar_head, ModelFiles files) {
+Network ReadNetwork(const JobConfig& job, const ModelConfig& source, ModelFiles files) {
   Network network{.name = source.model_name};
   if (!job.bench) network.folder = ResolveModelFolder(source.model_name, files);
   const fs::path file = network.folder / "config.json";
   const Json config = ApplyConfigOverrides(job.bench ? Json::parse(job.bench->model_config) : ReadJson(file), source);
   network.config = config.dump();
   network.shape = ParseModelShape(config, job.bench ? "bench.model" : file.string());
+  return network;
+}
+
+Network OpenNetwork(const JobConfig& job, const ModelConfig& source, bool scalar_head, ModelFiles files) {
+  Network network = ReadNetwork(job, source, files);
   if (network.shape.scalar_head && !scalar_head) {
+    const Json config = Json::parse(network.config);
     throw ConfigError(source.key + ".model_name",
                       absl::StrCat(source.model_name, " is a ", config["architectures"][0].get<std::string>(),
                                    ", which gives scores, not tokens; name a language model, such as the one that it "
                                    "was trained from"));
+  }
+  if (network.shape.vision && job.algorithm == Algorithm::kRm) {
+    throw ConfigError(source.key + ".model_name",
+                      "a reward model with a vision tower is not implemented; name a text model");
   }
   network.shape.scalar_head = scalar_head;
 
   const int64_t length = job.policy.generation.max_model_len;
   if (!job.bench && length > network.shape.max_positions) {
     const std::string whose = &source == &job.policy ? "model" : source.key + " model";
-    throw ConfigError(
-        job.Trains() ? "policy.max_total_sequence_length" : "generation.vllm_cfg.max_model_len",
-        absl::StrCat(length, " is more than the ", whose, "'s ", network.shape.max_positions,
-                     " positions; lower it, or raise ", source.key, ".hf_config_overrides.max_position_embeddings"));
+    throw ConfigError(job.Trains() ? "policy.max_total_sequence_length" : "generation.vllm_cfg.max_model_len",
+                      absl::StrCat(length, " is more than the ", whose, "'s ", network.shape.max_positions,
+                                   " positions; lower it, or raise ", source.key, ".hf_config_overrides.",
+                                   network.shape.vision ? "text_config." : "", "max_position_embeddings"));
   }
   return network;
 }
@@ -125,10 +136,7 @@ fs::path TokenizerFolder(const ModelConfig& source, const Network& network) {
 
 std::shared_ptr<const ImageProcessor> OpenImageProcessor(const Model& model, const TokenizerConfig& config) {
   if (!model.shape.vision) return nullptr;
-  const bool beside_tokenizer =
-      fs::exists(model.tokenizer_folder / kPreprocessorFile) || fs::exists(model.tokenizer_folder / kProcessorFile);
-  auto processor = std::make_shared<const ImageProcessor>(beside_tokenizer ? model.tokenizer_folder : model.folder,
-                                                          *model.shape.vision, config);
+  auto processor = std::make_shared<const ImageProcessor>(model.tokenizer_folder, *model.shape.vision, config);
   const TokenId id = model.shape.vision->image_token;
   if (processor->mark().size() < 2 || model.tokenizer->Encode(processor->mark()) != Tokens{id}) {
     throw InputError(absl::StrCat(model.name, " has an image_token_id of ", id, ", but that is not the id of ",
@@ -166,12 +174,41 @@ Network OpenCompanion(const JobConfig& job, const ModelConfig& source, bool scal
     throw ConfigError(key, absl::StrCat(network.name, " has a vocab_size of ", network.shape.vocab, ", and the policy ",
                                         policy.shape.vocab, "; name a model with the same"));
   }
-  if (const std::optional<VisionShape>& tower = policy.shape.vision; tower && !ReadSameTiles(*tower, network.shape.vision)) {
-    throw ConfigError(key, absl::StrCat("the policy reads images as tiles of ", tower->tile, " pixels and ",
-                                        tower->TokensPerTile(), " tokens, and ", network.name,
-                                        " does not; name a model that does"));
+  if (const std::optional<VisionShape>& tower = policy.shape.vision;
+      tower && !ReadSameTiles(*tower, network.shape.vision)) {
+    throw ConfigError(
+        key, absl::StrCat("the policy reads images as tiles of ", tower->tile, " pixels and ", tower->TokensPerTile(),
+                          " tokens, and ", network.name, " does not; name a model that does"));
   }
   return network;
+}
+
+void OpenText(const ModelConfig& source, const std::string& tokenizer_key, Model& model) {
+  model.tokenizer_folder = TokenizerFolder(source, model);
+  model.tokenizer = Tokenizer::Load(model.tokenizer_folder);
+  if (model.tokenizer->size() > model.shape.vocab) {
+    throw ConfigError(tokenizer_key, absl::StrCat(source.tokenizer.name, " has ", model.tokenizer->size(),
+                                                  " ids, but the model has only ", model.shape.vocab,
+                                                  "; use the model's own tokenizer"));
+  }
+  model.chat_template = ChosenChatTemplate(source.tokenizer);
+}
+
+Model OpenRewardModel(const JobConfig& job, const RewardModelEnvConfig& config, ModelFiles files) {
+  const ModelConfig& source = config.model;
+  Model model{ReadNetwork(job, source, files)};
+  if (!model.shape.scalar_head) {
+    throw ConfigError(source.key + ".model_name",
+                      model.name + " is a language model, which gives no scores; name a ...ForSequenceClassification " +
+                          "model with one label, such as the export of an rm job");
+  }
+  if (config.max_model_len > model.shape.max_positions) {
+    throw ConfigError(source.key + ".max_model_len",
+                      absl::StrCat(config.max_model_len, " is more than the reward model's ", model.shape.max_positions,
+                                   " positions; lower it"));
+  }
+  OpenText(source, source.key + ".tokenizer.name", model);
+  return model;
 }
 
 void Fetch(Network& network, const std::atomic<bool>* stop) {
@@ -202,12 +239,8 @@ JobShapes Model::Shapes() const {
   JobShapes shapes{.policy = shape};
   if (value) shapes.value = value->shape;
   if (teacher) shapes.teacher = teacher->shape;
+  if (reward) shapes.reward = reward->shape;
   return shapes;
-}
-
-TileReader Model::MakeTileReader() const {
-  if (!image_processor) return {};
-  return [processor = image_processor](const Image& image) { return processor->Read(image); };
 }
 
 Model OpenModel(const JobConfig& job, ModelFiles files) {
@@ -216,19 +249,14 @@ Model OpenModel(const JobConfig& job, ModelFiles files) {
   if (job.bench) return model;
 
   model.generation_config_file = model.folder / kGenerationConfigFile;
-  model.tokenizer_folder = TokenizerFolder(policy, model);
-  model.tokenizer = Tokenizer::Load(model.tokenizer_folder);
-  if (model.tokenizer->size() > model.shape.vocab) {
-    throw ConfigError(
-        job.Trains() ? "policy.tokenizer.name" : "tokenizer.name",
-        absl::StrCat(policy.tokenizer.name, " has ", model.tokenizer->size(), " ids, but the model has only ",
-                     model.shape.vocab, "; use the model's own tokenizer"));
-  }
+  OpenText(policy, job.Trains() ? "policy.tokenizer.name" : "tokenizer.name", model);
   model.image_processor = OpenImageProcessor(model, policy.tokenizer);
-  model.chat_template = ChosenChatTemplate(policy.tokenizer);
   model.stop_token_ids = StopTokenIds(model, policy.generation);
   if (job.value) model.value = OpenCompanion(job, *job.value, /*scalar_head=*/true, files, model);
   if (job.teacher) model.teacher = OpenCompanion(job, *job.teacher, /*scalar_head=*/false, files, model);
+  if (const auto* reward = FindEnvironment<RewardModelEnvConfig>(job)) {
+    model.reward = std::make_shared<Model>(OpenRewardModel(job, *reward, files));
+  }
   return model;
 }
 
@@ -236,6 +264,10 @@ void FetchWeights(Model& model, const std::atomic<bool>* stop) {
   Fetch(model, stop);
   if (model.value) Fetch(*model.value, stop);
   if (model.teacher) Fetch(*model.teacher, stop);
+  if (!model.reward) return;
+  const auto reward = std::make_shared<Model>(*model.reward);
+  Fetch(*reward, stop);
+  model.reward = reward;
 }
 
 }  // namespace reins

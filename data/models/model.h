@@ -53,10 +53,10 @@ struct Model : Network {
 
   std::optional<Network> value;    // PPO's.
   std::optional<Network> teacher;  // A distillation's.
+  // That of env.reward_model, which has a tokenizer and a chat template of its own.
+  std::shared_ptr<const Model> reward;
 
   JobShapes Shapes() const;
-  // Empty for a model that reads only text.
-  TileReader MakeTileReader() const;
 };
 
 // Also checks that the job's lengths and token ids suit each network, and that all agree on what an id means.

@@ -63,13 +63,17 @@ const StoredTensor& Find(const SafetensorsReader& weights, const std::string& na
   return found->second;
 }
 
+bool TrainsAll(const ModelShape& shape, const TrainingSettings& training) {
+  return !training.lora && !(shape.vision && training.freeze_vision_tower);
+}
+
 class Exporter {
  public:
-  Exporter(const Model& model, const Network& network, std::optional<LoraSettings> lora, const fs::path& state,
+  Exporter(const Model& model, const Network& network, const TrainingSettings& training, const fs::path& state,
            const ExportOptions& options)
       : model_(model),
         network_(network),
-        lora_(std::move(lora)),
+        training_(training),
         options_(options),
         type_(options.type.value_or(options.adapter ? WeightType::kFloat32 : ComputeType(state))),
         trained_folder_(state / checkpoint::kWeights),
@@ -84,16 +88,20 @@ class Exporter {
       WriteGenerationConfig(model_, folder);
     }
     if (options_.adapter) {
-      WriteAdapter(*lora_, folder);
+      WriteAdapter(*training_.lora, folder);
       return;
     }
-    if (lora_) {
-      WriteMerged(*lora_, folder);
-    } else {
+    if (TrainsAll(network_.shape, training_)) {
       WriteTensors(Trained(""), folder);
+    } else {
+      WriteMerged(folder);
     }
-    config_["dtype"] = FormatOf(type_).torch_name;
-    config_["torch_dtype"] = FormatOf(type_).torch_name;  // Its name before Transformers 4.56.
+    for (const char* part : {"", "/text_config", "/vision_config"}) {
+      if (!config_.contains(Json::json_pointer(part))) continue;
+      // The second is its name before Transformers 4.56.
+      for (const char* key : {"dtype", "torch_dtype"})
+        config_[Json::json_pointer(part)][key] = FormatOf(type_).torch_name;
+    }
     WriteJson(folder / "config.json", config_);
   }
 
@@ -115,42 +123,47 @@ class Exporter {
   }
 
   fs::path BaseFolder() const {
+    const char* what = training_.lora ? "the adapter" : "the model with the frozen vision tower";
+    const char* or_else = training_.lora ? ", or export the adapter alone with --adapter" : "";
     const bool in_place = !options_.base && fs::exists(network_.folder);
     if (!in_place && !options_.base && !IsHubName(network_.name)) {
-      throw InputError(absl::StrCat("the adapter's base model is no longer in ", network_.folder.string(),
-                                    "; say where it is with --base, or export the adapter alone with --adapter"));
+      throw InputError(absl::StrCat(training_.lora ? "the adapter's" : "the frozen vision tower's",
+                                    " base model is no longer in ", network_.folder.string(),
+                                    "; say where it is with --base", or_else));
     }
     fs::path folder = in_place ? network_.folder
                                : ResolveModelFolder(options_.base.value_or(network_.name), ModelFiles::kWithWeights);
     if (!network_.fingerprint.empty() && WeightsFingerprint(folder) != network_.fingerprint) {
-      throw InputError(absl::StrCat("the weights in ", folder.string(), " are not those that the adapter was trained ",
-                                    "on; say where they are with --base, or export the adapter alone with --adapter"));
+      throw InputError(absl::StrCat("the weights in ", folder.string(), " are not those that ", what,
+                                    " was trained on; say where they are with --base", or_else));
     }
     return folder;
   }
 
-  void WriteMerged(const LoraSettings& lora, const fs::path& folder) {
+  // What was not trained comes from the base model, with any adapter added.
+  void WriteMerged(const fs::path& folder) {
     const fs::path base_folder = BaseFolder();
     const SafetensorsReader base = SafetensorsReader::OpenModel(base_folder);
     const auto update_of = [&](const std::string& module) -> std::optional<LowRankUpdate> {
-      if (!trained_.tensors().contains(module + kLoraA)) return std::nullopt;
+      if (!training_.lora || !trained_.tensors().contains(module + kLoraA)) return std::nullopt;
       return LowRankUpdate{&Find(trained_, module + kLoraA, trained_folder_),
                            &Find(trained_, module + kLoraB, trained_folder_),
-                           static_cast<float>(lora.alpha / static_cast<double>(lora.rank))};
+                           static_cast<float>(training_.lora->alpha / static_cast<double>(training_.lora->rank))};
     };
+    const ParameterLayout trained = TrainedLayout(network_.shape, training_);
     std::vector<Entry> entries;
     const ParameterTable table(network_.shape);
     for (const auto& [name, range] : table.by_name) {
       const StoredTensor& source =
-          name == kScalarHead ? Find(trained_, name, trained_folder_) : Find(base, name, base_folder);
+          trained.by_name.contains(name) ? Find(trained_, name, trained_folder_) : Find(base, name, base_folder);
       entries.push_back(
           {name, &source, name.ends_with(".weight") ? update_of(name.substr(0, name.rfind('.'))) : std::nullopt});
     }
     // An adapter on the head leaves the embedding as it was, so the two part.
     if (const auto update = update_of(kHead); update && network_.shape.tied_embeddings) {
-      entries.push_back(
-          {absl::StrCat(kHead, ".weight"), &Find(base, "model.embed_tokens.weight", base_folder), update});
+      entries.push_back({absl::StrCat(kHead, ".weight"), &Find(base, table.embedding_name, base_folder), update});
       config_["tie_word_embeddings"] = false;
+      if (network_.shape.vision) config_["text_config"]["tie_word_embeddings"] = false;
     }
     WriteTensors(entries, folder);
   }
@@ -165,6 +178,7 @@ class Exporter {
       whole.insert(module);
       last_parts.insert(module.substr(module.rfind('.') + 1));
     }
+    if (network_.shape.vision) return whole;  // The tower and the decoder each have a q_proj.
     const size_t heads = whole.count(kHead);
     return whole.size() - heads == (last_parts.size() - heads) * network_.shape.layers ? last_parts : whole;
   }
@@ -206,7 +220,7 @@ class Exporter {
 
   const Model& model_;
   const Network& network_;
-  std::optional<LoraSettings> lora_;
+  const TrainingSettings& training_;
   const ExportOptions& options_;
   WeightType type_;
   fs::path trained_folder_;
@@ -234,12 +248,16 @@ void ExportModel(const JobConfig& job, const Model& model, const fs::path& state
                  const ExportOptions& options) {
   const bool value = options.role == Role::kValue;
   if (value && !(job.value && model.value)) throw InputError("this job has no value model; leave out --value");
-  const std::optional<LoraSettings>& lora = value ? job.value->training.lora : job.policy.training.lora;
-  if (!lora && (options.adapter || options.base)) {
+  const Network& network = value ? *model.value : model;
+  const TrainingSettings& training = value ? job.value->training : job.policy.training;
+  if (network.shape.vision && network.shape.scalar_head) {
+    throw InputError("Transformers has no class for a SmolVLM that gives scores, so this one cannot be exported");
+  }
+  if ((options.adapter && !training.lora) || (options.base && TrainsAll(network.shape, training))) {
     throw InputError(absl::StrCat("this model was trained in full, without LoRA; leave out ",
                                   options.adapter ? "--adapter" : "--base"));
   }
-  Exporter exporter(model, value ? *model.value : model, lora, state, options);
+  Exporter exporter(model, network, training, state, options);
   MakeFolderAtomically(folder, [&](const fs::path& unfinished) { exporter.Write(unfinished); });
 }
 

@@ -12,20 +12,13 @@ namespace {
 
 constexpr int64_t kLargestId = std::numeric_limits<int32_t>::max();
 constexpr WholeRange kLength{.least = 2, .most = kCount.most};
+constexpr WholeRange kImageEdge{.least = 1, .most = 4096};
 // Dividing logits by less than this can overflow a float.
 constexpr double kColdest = 1e-6;
 
 void ReadPrecision(const Setting& setting, Precision& precision) {
   setting.ReadChoice(
       precision, {{"auto", Precision::kAuto}, {"bfloat16", Precision::kBfloat16}, {"float32", Precision::kFloat32}});
-}
-
-void RequirePolicysPrecision(const Setting& setting, const PolicyConfig& policy) {
-  Precision precision = Precision::kAuto;
-  if (setting.HasValue()) ReadPrecision(setting, precision);
-  if (precision != Precision::kAuto && precision != policy.precision) {
-    setting.Reject("a job computes in one precision, so use auto or the same as policy.precision");
-  }
 }
 
 std::string ReadName(const Setting& name, const std::string& absent) {
@@ -41,6 +34,11 @@ TokenizerConfig ReadTokenizer(const Setting& tokenizer, const std::string& model
   TokenizerConfig config;
   config.name = ReadName(tokenizer["name"], model_name);
   config.chat_template_kwargs = tokenizer["chat_template_kwargs"].ReadJsonObject();
+  if (const Setting edge = tokenizer["image.longest_edge"]; edge.HasValue()) {
+    edge.Read(config.image_longest_edge, kImageEdge);
+  }
+  if (const Setting split = tokenizer["image.do_image_splitting"]; split.HasValue())
+    split.Read(config.do_image_splitting);
 
   const Setting chat_template = tokenizer["chat_template"];
   std::optional<std::string> text = "default";
@@ -59,6 +57,23 @@ TokenizerConfig ReadTokenizer(const Setting& tokenizer, const std::string& model
     config.chat_template = *text;
   }
   return config;
+}
+
+// Ours, or that of the NeMo RL backend which the recipe chooses.
+bool ReadFrozenTower(const Setting& model) {
+  const std::vector<const char*> keys =
+      UsesMegatron(model)
+          ? std::vector{"freeze_vision_tower", "megatron_cfg.freeze_config.freeze_vision_model",
+                        "megatron_cfg.freeze_vision_model"}
+          : std::vector{"freeze_vision_tower", "dtensor_cfg.automodel_kwargs.freeze_config.freeze_vision_tower"};
+  std::optional<Setting> first;
+  for (const char* key : keys) {
+    const Setting setting = model[key];
+    if (!setting.HasValue()) continue;
+    if (!first) first = setting;
+    if (setting.IsOn() != first->IsOn()) setting.Reject("it must agree with " + first->Key());
+  }
+  return first && first->IsOn();
 }
 
 double ReadTemperature(const Setting& setting, double temperature, bool may_be_greedy) {
@@ -191,6 +206,7 @@ void ReadPolicy(const Setting& policy, JobConfig& job) {
   policy["micro_batch_tokens"].Read(config.micro_batch_tokens, kCount);
   ReadOptimizer(policy, config);
   config.training.lora = ReadLora(policy);
+  config.training.freeze_vision_tower = ReadFrozenTower(policy);
 
   if (!job.Generates()) {
     policy["train_global_batch_size"].Read(config.train_global_batch_size, kCount);
@@ -234,6 +250,22 @@ TrainedModelConfig ReadValueModel(const Setting& value, const JobConfig& job) {
   config.schedule.base.learning_rate = kLearningRate;
   ReadOptimizer(value, config);
   config.training.lora = ReadLora(value);
+  config.training.freeze_vision_tower = ReadFrozenTower(value);
+  return config;
+}
+
+void RequirePolicysPrecision(const Setting& setting, const PolicyConfig& policy) {
+  Precision precision = Precision::kAuto;
+  if (setting.HasValue()) ReadPrecision(setting, precision);
+  if (precision != Precision::kAuto && precision != policy.precision) {
+    setting.Reject("a job computes in one precision, so use auto or the same as policy.precision");
+  }
+}
+
+ModelConfig ReadFrozenModel(const Setting& model) {
+  ModelConfig config{.key = model.Key(), .model_name = ReadRequiredName(model["model_name"])};
+  config.hf_config_overrides = model["hf_config_overrides"].ReadJsonObject();
+  config.tokenizer = ReadTokenizer(model["tokenizer"], config.model_name);
   return config;
 }
 

@@ -57,7 +57,7 @@ class Examples : public ::testing::Test {
   ExampleSource Open(const std::string& algorithm, const std::string& rows, const Overrides& overrides = {}) const {
     folder_.Write("rows.jsonl", rows);
     const JobConfig job = folder_.SupervisedJob(algorithm, overrides);
-    return {OpenData(job.data, RowUseOf(job)).train, OpenModel(job, ModelFiles::kWithoutWeights), job};
+    return {OpenData(job).train, OpenModel(job, ModelFiles::kWithoutWeights), job};
   }
 
   std::string Sft(const std::string& row, const Overrides& overrides = {}) const {

@@ -176,7 +176,7 @@ class Export : public Networks {
     const ParameterTable table(model.shape);
     WriteWeights("model", table, 1);
     FetchWeights(model);
-    WriteWeights("state/weights", lora ? AdapterLayout(model.shape, *lora) : ParameterLayout(table), 3);
+    WriteWeights("state/weights", lora ? TrainedLayout(model.shape, {.lora = lora}) : ParameterLayout(table), 3);
     SaveModelDescription(model, PathOf("description"));
   }
 

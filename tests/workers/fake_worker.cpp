@@ -33,7 +33,7 @@ void Misbehave() {
 }
 
 std::unique_ptr<Engine> Create(const JobShapes& shapes, const JobWeights& weights, const EngineSettings& settings,
-                               StopRule stop_rule, const Seat& seat) {
+                               StopRule stop_rule, const Seat& seat, const TileReader& /*read_tiles*/) {
   for (const auto& folder : {weights.policy, weights.value, weights.teacher}) {
     if (folder && !exists(*folder)) throw InputError(folder->string() + " has no weights");
   }
