@@ -6,10 +6,10 @@
 
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <system_error>
 
 #include "base/error.h"
+#include "base/parse_json.h"
 #include "base/pulse.h"
 
 namespace reins {
@@ -23,30 +23,38 @@ std::string LastSystemError() { return std::generic_category().message(errno); }
 
 }  // namespace
 
-std::string ReadFile(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) throw InputError(path.string() + " is a folder, not a file");
+std::string ReadFile(const std::filesystem::path& path, size_t most_bytes) {
+  constexpr size_t kBlockBytes = 16384;
+  std::error_code no_size;
+  if (std::filesystem::is_directory(path, no_size)) throw InputError(path.string() + " is a folder, not a file");
   std::ifstream file(path, std::ios::binary);
-  if (!file) throw InputError(absl::StrCat("cannot read ", path.string(), ": ", LastSystemError()));
-  std::ostringstream bytes;
-  bytes << file.rdbuf();
-  return std::move(bytes).str();
+  const auto unreadable = [&] {
+    return InputError(absl::StrCat("cannot read ", path.string(), ": ", LastSystemError()));
+  };
+  if (!file) throw unreadable();
+  const size_t size = std::filesystem::file_size(path, no_size);
+  std::string bytes;
+  // A pipe has no size, and a log grows while it is read.
+  for (size_t expected = no_size ? 0 : size; expected <= most_bytes; expected = bytes.size()) {
+    if (file.bad()) throw unreadable();
+    if (file.eof()) return bytes;
+    const size_t done = bytes.size();
+    bytes.resize(expected + kBlockBytes);
+    file.read(bytes.data() + done, static_cast<std::streamsize>(bytes.size() - done));
+    bytes.resize(done + file.gcount());
+  }
+  throw InputError(
+      absl::StrCat(path.string(), " is larger than ", most_bytes >> 20U, " MiB, the limit for such a file"));
 }
 
-std::string ReadText(const std::filesystem::path& path) {
+std::string ReadText(const std::filesystem::path& path, size_t most_bytes) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = ReadFile(path);
+  std::string text = ReadFile(path, most_bytes);
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return text;
 }
 
-Json ReadJson(const std::filesystem::path& path) {
-  try {
-    return Json::parse(ReadText(path));
-  } catch (const Json::exception& error) {
-    throw InputError(absl::StrCat(path.string(), " is not valid JSON: ", error.what()));
-  }
-}
+Json ReadJson(const std::filesystem::path& path) { return ParseJson(ReadText(path, kMostJsonBytes), path.string()); }
 
 DurableFile::DurableFile(std::filesystem::path path, Readers readers)
     : path_(std::move(path)),

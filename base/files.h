@@ -10,9 +10,10 @@
 
 namespace reins {
 
-// These throw InputError, naming the file. ReadText and ReadJson drop a leading byte-order mark.
-std::string ReadFile(const std::filesystem::path& path);
-std::string ReadText(const std::filesystem::path& path);
+// These throw InputError, naming the file, also for one larger than `most_bytes`, a whole number of MiB. ReadText and
+// ReadJson drop a leading byte-order mark. ReadJson has the limits of base/parse_json.h.
+std::string ReadFile(const std::filesystem::path& path, size_t most_bytes = SIZE_MAX);
+std::string ReadText(const std::filesystem::path& path, size_t most_bytes = SIZE_MAX);
 Json ReadJson(const std::filesystem::path& path);
 
 // Who may read a new file, as far as the umask allows.

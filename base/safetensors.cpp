@@ -17,6 +17,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/parse_json.h"
 
 namespace reins {
 namespace {
@@ -80,18 +81,16 @@ MappedFile Map(const fs::path& file) {
           {static_cast<const char*>(address), size}};
 }
 
-// Headers use nlohmann::json, not Json, which scans for each key: a model may have a hundred thousand tensors.
-std::vector<int64_t> Counts(const nlohmann::json& list, const fs::path& file) {
+std::vector<int64_t> Counts(const Json& list, const fs::path& file) {
   std::vector<int64_t> counts;
-  for (const nlohmann::json& item : list.get_ref<const nlohmann::json::array_t&>()) {
+  for (const Json& item : list.get_ref<const Json::array_t&>()) {
     if (!item.is_number_unsigned() || item.get<int64_t>() < 0) FailDamaged(file, "a size or offset is not a count");
     counts.push_back(item.get<int64_t>());
   }
   return counts;
 }
 
-StoredTensor ParseTensor(const std::string& name, const nlohmann::json& entry, std::string_view data,
-                         const fs::path& file) {
+StoredTensor ParseTensor(const std::string& name, const Json& entry, std::string_view data, const fs::path& file) {
   TensorHeader header{name, entry.at("dtype").get<std::string>(), Counts(entry.at("shape"), file)};
   const std::optional<int64_t> size = ByteCount(header);
   if (!size) {
@@ -104,6 +103,14 @@ StoredTensor ParseTensor(const std::string& name, const nlohmann::json& entry, s
   }
   if (offsets[1] > std::ssize(data)) FailDamaged(file, absl::StrCat("it is cut short, before the end of ", name));
   return {std::move(header), data.substr(offsets[0], *size), file};
+}
+
+Json ParseHeader(std::string_view text, const fs::path& file) {
+  try {
+    return ParseJson(text, "its header");
+  } catch (const InputError& error) {
+    FailDamaged(file, error.what());
+  }
 }
 
 std::vector<StoredTensor> ParseTensors(std::string_view bytes, const fs::path& file) {
@@ -119,12 +126,12 @@ std::vector<StoredTensor> ParseTensors(std::string_view bytes, const fs::path& f
   const std::string_view data = bytes.substr(header_bytes);
 
   std::vector<StoredTensor> tensors;
+  const Json header = ParseHeader(bytes.substr(0, header_bytes), file);
   try {
-    const nlohmann::json header = nlohmann::json::parse(bytes.substr(0, header_bytes));
-    for (const auto& [name, entry] : header.get_ref<const nlohmann::json::object_t&>()) {
+    for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
       if (name != kMetadataKey) tensors.push_back(ParseTensor(name, entry, data, file));
     }
-  } catch (const nlohmann::json::exception& error) {
+  } catch (const Json::exception& error) {
     FailDamaged(file, error.what());
   }
 
@@ -141,13 +148,13 @@ std::vector<StoredTensor> ParseTensors(std::string_view bytes, const fs::path& f
 // The shard of each tensor.
 std::map<std::string, std::string> ReadIndex(const fs::path& index) {
   try {
-    return nlohmann::json::parse(ReadText(index)).at("weight_map").get<std::map<std::string, std::string>>();
-  } catch (const nlohmann::json::exception& error) {
+    return ReadJson(index).at("weight_map").get<std::map<std::string, std::string>>();
+  } catch (const Json::exception& error) {
     throw InputError(absl::StrCat(index.string(), " needs a weight_map from tensor names to files: ", error.what()));
   }
 }
 
-// Writes headers [begin, end).
+// Writes headers [begin, end). Not with Json, which scans for each key: a model may have a hundred thousand tensors.
 void WriteShard(const fs::path& file, const std::vector<TensorHeader>& headers, size_t begin, size_t end,
                 const TensorBytes& bytes) {
   nlohmann::json header = {{kMetadataKey, {{"format", "pt"}}}};

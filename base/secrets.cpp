@@ -83,10 +83,18 @@ bool SameSecret(std::string_view left, std::string_view right) {
 }
 
 bool IsSecretName(std::string_view name) {
-  const std::vector<std::string> words =
-      absl::StrSplit(absl::AsciiStrToLower(std::string(name)), absl::ByAnyChar("_-."));
-  const std::string& last = words.back();
-  const std::string before = words.size() > 1 ? words[words.size() - 2] : "";
+  // Asked of every key above every value of a config, so it reads no more than the last two words.
+  constexpr size_t kLongestEnding = 32;
+  const auto pop_word = [&name] {
+    const auto separator =
+        std::find_if(name.rbegin(), name.rend(), [](char c) { return c == '_' || c == '-' || c == '.'; });
+    const std::string word(separator.base(), name.end());
+    name.remove_suffix(std::min(name.size(), word.size() + 1));
+    return absl::AsciiStrToLower(word);
+  };
+  name.remove_prefix(name.size() - std::min(name.size(), 2 * kLongestEnding));
+  const std::string last = pop_word();
+  const std::string before = pop_word();
   if (last.ends_with("token")) {
     return !IsAmong(before, " bos eos pad unk sep cls mask eot eod start end stop special image video audio per ");
   }
@@ -94,9 +102,10 @@ bool IsSecretName(std::string_view name) {
     return IsAmong(before, " api access secret private auth account license subscription hf wandb openai anthropic ");
   }
   if (last == "pwd") return !before.empty();
-  constexpr std::array kEndings{"secret", "secrets",   "password",  "passwd",     "passphrase",
-                                "apikey", "accesskey", "secretkey", "privatekey", "authorization"};
-  return std::ranges::any_of(kEndings, [&](const char* ending) { return last.ends_with(ending); });
+  constexpr std::array<std::string_view, 10> kEndings{"secret",     "secrets",      "password",  "passwd",
+                                                      "passphrase", "apikey",       "accesskey", "secretkey",
+                                                      "privatekey", "authorization"};
+  return std::ranges::any_of(kEndings, [&](std::string_view ending) { return last.ends_with(ending); });
 }
 
 std::vector<std::string> OwnVariables() {
