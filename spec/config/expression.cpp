@@ -16,6 +16,8 @@ namespace {
 
 constexpr std::string_view kNotInNames = "\\{}()[]:'\" \t";
 
+constexpr size_t kMostReferenceBytes = 1024;
+
 // One leading dot means a sibling of `from`, and each further dot a level up.
 std::optional<KeyPath> Target(const std::string& reference, KeyPath from) {
   const size_t dots = reference.find_first_not_of('.');
@@ -94,7 +96,7 @@ class Evaluator {
   // A resolver's name, or a key with a[0] rewritten as a.0.
   std::string Name() {
     std::string name;
-    while (true) {
+    while (name.size() <= kMostReferenceBytes) {
       if (cursor_.Sees("${")) {
         name += Spliced(Interpolation());
       } else if (cursor_.Skip("[")) {
@@ -104,6 +106,7 @@ class Evaluator {
         name += cursor_.Take(1);
       }
     }
+    Fail(absl::StrCat("the name in a ${ is longer than ", kMostReferenceBytes, " bytes"));
   }
 
   Json Reference(const std::string& name) {
@@ -194,7 +197,7 @@ class Evaluator {
 Json Evaluate(const std::string& text, const ExpressionScope& scope) { return Evaluator(text, scope).Text(""); }
 
 std::optional<KeyPath> PlainReference(const Json& value, const KeyPath& key) {
-  if (!value.is_string()) return std::nullopt;
+  if (!value.is_string() || value.get_ref<const std::string&>().size() > kMostReferenceBytes) return std::nullopt;
   Cursor cursor(value.get_ref<const std::string&>());
   if (!cursor.Skip("${")) return std::nullopt;
   const std::string name = cursor.TakeUntil(kNotInNames);

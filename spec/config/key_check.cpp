@@ -63,12 +63,6 @@ size_t EditDistance(const std::string& from, const std::string& to) {
   return row.back();
 }
 
-bool IsSlipFor(const std::string& name, const KnownKey& known) {
-  const std::string& right = known.key.back();
-  const size_t most_edits = std::max<size_t>(2, right.size() / 4);
-  return name.size() <= right.size() + most_edits && EditDistance(name, right) <= most_edits;
-}
-
 // A misspelling of a key in the same section, or the right name in the wrong section.
 std::string NearestKey(const KnownKey& root, const KnownKey& section, const std::string& name) {
   constexpr size_t kLongestName = 100;
@@ -142,7 +136,7 @@ class KeyChecker {
     const bool dotted = name.find('.') != std::string::npos;
     if (unknown_.size() == kMostUnknownKeysShown) return;
     if (TakesAnyKey(JoinKey(section.key)) && !dotted &&
-        std::ranges::none_of(section.below, [&](const KnownKey& known) { return IsSlipFor(name, known); })) {
+        std::ranges::none_of(section.below, [&](const KnownKey& known) { return IsSlipFor(name, known.key.back()); })) {
       return;
     }
     unknown_.push_back(absl::StrCat(recipe_.NameKey(key), " is an unknown key; ",
@@ -211,6 +205,11 @@ class EffectFinder {
 };
 
 }  // namespace
+
+bool IsSlipFor(const std::string& name, const std::string& right) {
+  const size_t most_edits = std::max<size_t>(2, right.size() / 4);
+  return name.size() <= right.size() + most_edits && EditDistance(name, right) <= most_edits;
+}
 
 void CheckKeys(const Recipe& recipe, const KeyScope& scope, std::vector<std::string> other_problems) {
   KeyChecker(recipe, scope).Run(std::move(other_problems));

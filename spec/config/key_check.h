@@ -18,6 +18,9 @@ struct KeyScope {
   std::vector<KeyPath> idle;  // Sections that the job does not use. Nothing in them is refused.
 };
 
+// Whether a name is the right one, or a few letters from it.
+bool IsSlipFor(const std::string& name, const std::string& right);
+
 // Throws one InputError that names `other_problems`, every unknown key with the nearest known one, and every refused
 // key with the override that turns it off.
 void CheckKeys(const Recipe& recipe, const KeyScope& scope, std::vector<std::string> other_problems);

@@ -30,6 +30,7 @@ class OverrideParser {
     if (!std::ranges::all_of(result.key, IsName) || (!has_value && result.action != Override::Action::kDelete)) {
       Fail("write it as key=value with no spaces, such as grpo.max_num_steps=10");
     }
+    for (const std::string& name : result.key) SizeBudget::CheckName(name, where_);
     if (!has_value) return result;
 
     cursor_.TakeSpaces();

@@ -18,17 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMostFiles = 100;
-constexpr size_t kMostFileMib = 4;
+constexpr size_t kMostFileBytes = size_t{4} << 20U;
 constexpr const char* kOverrideMarker = "_override_";
-
-std::string ReadConfigFile(const fs::path& file) {
-  std::error_code error;
-  const uintmax_t bytes = fs::file_size(file, error);
-  if ((!error && bytes > kMostFileMib << 20U) || fs::is_character_file(file, error)) {
-    throw ConfigError(file.string(), absl::StrCat("a config must be a YAML file of at most ", kMostFileMib, " MiB"));
-  }
-  return ReadText(file);
-}
 
 std::vector<fs::path> TakeParents(Json& own, const fs::path& file) {
   Json names = own.value("defaults", Json::array());
@@ -79,7 +70,7 @@ Json Recipe::ReadWithParents(const fs::path& file, std::vector<fs::path> childre
     throw ConfigError(file.string(), absl::StrCat("a config may inherit from at most ", kMostFiles, " files"));
   }
   children.push_back(file);
-  return Inherit(ParseYaml(ReadConfigFile(file), file, budget_), file, children);
+  return Inherit(ParseYaml(ReadText(file, kMostFileBytes), file, budget_), file, children);
 }
 
 Json Recipe::Inherit(Json own, const fs::path& file, const std::vector<fs::path>& lineage) {
@@ -135,6 +126,7 @@ Json& Recipe::Reach(const KeyPath& key) {
       throw ConfigError(JoinKey(key), "the recipe has no list at " + JoinKey(reached) + "; set it whole, as in [a,b]");
     } else {
       if (!node->is_object()) *node = Json::object();
+      SizeBudget::CheckMapSize(node->size() + 1, JoinKey(key));
       node = &(*node)[name];
     }
     reached.push_back(name);

@@ -68,6 +68,7 @@ void SizeBudget::Spend(const Json& value, size_t depth, const std::string& where
   if (value.is_string()) SpendText(value.get_ref<const std::string&>().size(), where);
   if (!value.is_structured()) return;
   for (const auto& [name, child] : value.items()) {
+    CheckName(name, where);
     SpendText(name.size(), where);
     Spend(child, depth + 1, where);
   }
@@ -82,6 +83,12 @@ void SizeBudget::SpendText(size_t bytes, const std::string& where) {
 
 void SizeBudget::CheckMapSize(size_t keys, const std::string& where) {
   if (keys > kMostKeysInAMap) throw ConfigError(where, absl::StrCat("a map has more than ", kMostKeysInAMap, " keys"));
+}
+
+void SizeBudget::CheckName(const std::string& name, const std::string& where) {
+  if (name.size() > kMostNameBytes) {
+    throw ConfigError(where, absl::StrCat("a key is longer than ", kMostNameBytes, " bytes"));
+  }
 }
 
 }  // namespace reins::config

@@ -27,6 +27,7 @@ const Json* Find(const Json& root, const KeyPath& path);
 std::string Show(const Json& value, const KeyPath& key = {});
 
 inline constexpr size_t kMostDepth = 64;
+inline constexpr size_t kMostNameBytes = 256;  // Of one key in a map. Each value below it is handled with a copy.
 
 // Aliases and interpolations let a few lines expand without bound, so everything that one config builds is counted.
 // Past a limit, these throw InputError, naming `where`.
@@ -36,6 +37,7 @@ class SizeBudget {
   void SpendText(size_t bytes, const std::string& where);
 
   static void CheckMapSize(size_t keys, const std::string& where);
+  static void CheckName(const std::string& name, const std::string& where);
 
  private:
   size_t values_ = 0;

@@ -145,6 +145,7 @@ class TreeBuilder : public YAML::EventHandler {
   void AddToMap(Container& map, Json value) const {
     if (!map.key) {
       if (!value.is_string()) throw ConfigError(place_, "a key must be text; quote a value that starts with {");
+      SizeBudget::CheckName(value.get_ref<const std::string&>(), place_);
       if (map.value.contains(value.get<std::string>())) {
         throw ConfigError(place_, absl::StrCat("the key ", Show(value), " appears twice in one map"));
       }
@@ -222,6 +223,11 @@ void Emit(const Json& value, YAML::Emitter& out) {
 }  // namespace
 
 Json ParseYaml(const std::string& text, const std::string& source, SizeBudget& budget) {
+  // yaml-cpp holds every token up to a bracket's end before it reports the first, so the budget would come too late.
+  constexpr int64_t kMostBrackets = 200'000;
+  if (std::ranges::count(text, '[') + std::ranges::count(text, '{') > kMostBrackets) {
+    throw ConfigError(source, absl::StrCat("the config has more than ", kMostBrackets, " opening brackets"));
+  }
   // yaml-cpp overlooks an unclosed quote if a line break ends the text, and takes the rest of the file for one string.
   const size_t end = text.find_last_not_of(" \t") + 1;
   std::istringstream stream(end > 0 && text[end - 1] == '\n' ? text.substr(0, end) + "#" : text);
