@@ -20,7 +20,7 @@ FROM ubuntu:24.04
 COPY --from=build /source/packages.txt /opt/reins/
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive xargs -a /opt/reins/packages.txt \
-       apt-get install --yes --no-install-recommends ca-certificates python3 tini \
+       apt-get install --yes --no-install-recommends bubblewrap ca-certificates python3 tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home reins
 COPY --from=build /opt/reins/venv /opt/reins/venv
