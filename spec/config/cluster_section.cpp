@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "spec/config/env_config.h"
 #include "spec/config/sections.h"
 
 namespace reins::config {
@@ -117,6 +118,13 @@ void ReadCluster(const Setting& root, JobConfig& job) {
 }
 
 void ReadParallelSizes(const Setting& root, JobConfig& job) {
+  for (auto& [name, environment] : job.environments) {
+    EnvConfig sized = *environment;
+    auto* reward = std::get_if<RewardModelEnvConfig>(&sized.kind);
+    if (reward == nullptr) continue;
+    ReadModelSizes(root, job.cluster, reward->model);
+    environment = std::make_shared<EnvConfig>(std::move(sized));
+  }
   ParallelConfig& generation = job.policy.generation.parallel;
   if (!job.Trains()) {
     generation = ReadGenerationSizes(root["generation"]);

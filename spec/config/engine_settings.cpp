@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "spec/config/env_config.h"
 #include "spec/config/job_layout.h"
 
 namespace reins {
@@ -65,6 +66,9 @@ EngineSettings TrainerSettings(const JobConfig& config, const JobLayout& layout)
   settings.with_reference = config.NeedsReference();
   if (config.teacher) settings.teacher_temperature = config.teacher->temperature;
   if (config.value) settings.value = config.value->training;
+  if (const auto* reward = FindEnvironment<RewardModelEnvConfig>(config)) {
+    settings.reward_sequence_length = reward->max_model_len;
+  }
   settings.max_concurrent_samples =
       std::max(MostTrainedByOne(config, layout.trainers),
                settings.generates ? MostGeneratedByOne(config, layout.trainers.policy.TensorGroups()) : 0);

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "base/error.h"
+#include "spec/config/env_config.h"
 
 namespace reins {
 namespace {
@@ -61,6 +63,12 @@ class LayoutSearch {
     return std::nullopt;
   }
 
+  std::optional<Part> Reward() const {
+    const auto* reward = FindEnvironment<RewardModelEnvConfig>(config_);
+    if (reward == nullptr || !shapes_.reward) return std::nullopt;
+    return Part{"the reward model", *shapes_.reward, reward->model.parallel, config_.cluster.Trainers(), true};
+  }
+
   std::optional<Part> Generator() const {
     if (config_.cluster.generators == 0) return std::nullopt;
     return Part{"generation", shapes_.policy, config_.policy.generation.parallel, config_.cluster.generators, false};
@@ -72,6 +80,7 @@ class LayoutSearch {
     if (const auto second = Second()) {
       parts.emplace_back(*second, config_.teacher ? layout.trainers.teacher : layout.trainers.value);
     }
+    if (const auto reward = Reward()) parts.emplace_back(*reward, layout.trainers.reward);
     if (const auto generator = Generator()) {
       parts.emplace_back(*generator, ParallelLayout{.tensor = layout.generator_tensor});
     }
@@ -138,12 +147,22 @@ class LayoutSearch {
         }
       }
     }
+    if (const std::optional<Part> reward = Reward()) {
+      for (JobLayout layout : std::exchange(layouts, {})) {
+        for (const ParallelLayout& own : Candidates(*reward, freedom)) {
+          layout.trainers.reward = own;
+          layouts.push_back(layout);
+        }
+      }
+    }
     // Of two of one size, tensor parallelism frees more memory than context parallelism, and a whole policy generates
     // faster than a split one.
     std::ranges::stable_sort(layouts, {}, [&](const JobLayout& layout) {
       const ParallelLayout& policy = layout.trainers.policy;
       const ParallelLayout& other = config_.teacher ? layout.trainers.teacher : layout.trainers.value;
-      return std::tuple(policy.ReplicaSize() + other.ReplicaSize(), policy.context + other.context, policy.tensor);
+      const ParallelLayout& reward = layout.trainers.reward;
+      return std::tuple(policy.ReplicaSize() + other.ReplicaSize() + reward.ReplicaSize(),
+                        policy.context + other.context + reward.context, policy.tensor);
     });
     return layouts;
   }
@@ -288,6 +307,7 @@ std::string DescribeLayout(const JobConfig& config, const JobLayout& layout) {
   std::vector<std::string> parts{describe(config.Trains() ? "policy" : "generation", policy)};
   if (config.value) parts.push_back(describe("value", layout.trainers.value));
   if (config.teacher) parts.push_back(describe("teacher", layout.trainers.teacher));
+  if (FindEnvironment<RewardModelEnvConfig>(config)) parts.push_back(describe("reward model", layout.trainers.reward));
   if (cluster.generators > 0) {
     parts.push_back(describe("separate generators", {.tensor = layout.generator_tensor,
                                                      .data = cluster.generators / layout.generator_tensor}));

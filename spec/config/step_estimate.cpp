@@ -238,6 +238,7 @@ StepEstimate EstimateStep(const JobConfig& config, const JobShapes& shapes, cons
   if (config.NeedsReference()) score(policy, false);
   if (config.Trains()) train(policy, config.policy, truncated);
   if (shapes.teacher) score(SpreadModel(*shapes.teacher, layout.trainers.teacher, cluster), false);
+  if (shapes.reward) score(SpreadModel(*shapes.reward, layout.trainers.reward, cluster), false);
   if (shapes.value && config.value) {
     const SpreadModel value(*shapes.value, layout.trainers.value, cluster);
     score(value, false);
