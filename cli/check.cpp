@@ -152,6 +152,7 @@ void PrintStepTime(const PreparedJob& job, const JobLayout& layout, const Worklo
       Rounded(step.generation), Rounded(step.scoring), Rounded(step.training),
       config.cluster.generators > 0 ? ", sending weights " + Rounded(step.weight_transfer) : "", workload.prompt_tokens,
       workload.median, workload.cap);
+  if (shapes.policy.vision) std::cout << "  It counts the images' tokens, but not the vision tower's own work.\n";
   if (config.cluster.generators > 0 && config.rollout.async) std::cout << "  Generation runs beside the rest.\n";
   if (config.cluster.Trainers() + config.cluster.generators > 1) {
     std::cout << absl::StrFormat(

@@ -7,11 +7,14 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/logging.h"
 #include "cli/command.h"
 #include "data/example_source.h"
 #include "data/models/model.h"
 #include "data/prompt_source.h"
 #include "data/sets/dataset.h"
+#include "environments/environment.h"
+#include "spec/config/env_config.h"
 
 namespace reins {
 namespace {
@@ -135,6 +138,18 @@ std::vector<Dataset> SetsToShow(const JobData& data, bool validation) {
   return sets;
 }
 
+// Only the user's own environments have tools, and one may have to be started to tell them.
+std::map<std::string, std::string> ToolsByEnvironment(const JobConfig& config) {
+  std::map<std::string, std::string> tools;
+  for (const auto& [name, env] : config.environments) {
+    const ExternalEnvConfig* own = std::get_if<CommandEnvConfig>(&env->kind);
+    if (own == nullptr) own = std::get_if<ServiceEnvConfig>(&env->kind);
+    if (own == nullptr) continue;
+    tools[name] = own->tools ? *own->tools : MakeEnvironment(*env, LogInfo)->Tools();
+  }
+  return tools;
+}
+
 int Preview(const Arguments& arguments) {
   const int64_t count = Count(arguments);
   const RecipeArguments recipe(arguments);
@@ -144,9 +159,10 @@ int Preview(const Arguments& arguments) {
   const std::vector<Dataset> sets = SetsToShow(OpenData(config), arguments.Has("--validation") || !config.Trains());
   const Model model = OpenModel(config, ModelFiles::kWithoutWeights);
   const bool json = arguments.Has("--json");
+  const std::map<std::string, std::string> tools = ToolsByEnvironment(config);
   for (const Dataset& rows : sets) {
     if (config.Generates()) {
-      Print(*MakeTextPrompts(rows, model, config), count, json, config, model);
+      Print(*MakeTextPrompts(rows, model, config, tools), count, json, config, model);
     } else {
       Print(ExampleSource(rows, model, config, count), count, json, config, model);
     }

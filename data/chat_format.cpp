@@ -12,7 +12,7 @@ namespace {
 
 ChatTemplate OpenChatTemplate(const Model& model, const JobConfig& job) {
   const TokenizerConfig& config = job.policy.tokenizer;
-  const std::string key = job.Trains() ? "policy.tokenizer.chat_template" : "tokenizer.chat_template";
+  const std::string key = job.Trains() ? job.policy.key + ".tokenizer.chat_template" : "tokenizer.chat_template";
   if (model.chat_template) {
     const bool from_file = config.chat_template_source == ChatTemplateSource::kFile;
     return ChatTemplate::FromText(*model.chat_template, from_file ? config.chat_template : key, model.tokenizer_folder);

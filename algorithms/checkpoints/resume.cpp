@@ -21,14 +21,16 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kDataSet = "data set";
+constexpr const char* kFreezeKey = ".freeze_vision_tower";
 
-std::string Describe(const Network& network, const std::optional<LoraSettings>& lora) {
+std::string Describe(const Network& network, const TrainingSettings& training = {}) {
+  const std::optional<LoraSettings>& lora = training.lora;
   nlohmann::json config = nlohmann::json::parse(network.config);  // Which sorts its keys.
   for (const char* key : {"_name_or_path", "transformers_version"}) config.erase(key);
   std::string text = absl::StrCat("weights ", network.fingerprint, ", config ", ChecksumOf(config.dump()));
   if (!lora) return text;
   Checksum modules;
-  for (const auto& [name, range] : AdapterLayout(network.shape, *lora).by_name) modules.Add(name);
+  for (const auto& [name, range] : TrainedLayout(network.shape, training).by_name) modules.Add(name);
   return absl::StrCat(text, ", LoRA of rank ", lora->rank, " and alpha ", lora->alpha, " on ", modules.Hex());
 }
 
@@ -127,6 +129,12 @@ ResumePoint Accept(const CheckpointDir& dir, const fs::path& folder, const Manif
     return point;
   }
 
+  for (const std::string& key : differences) {
+    if (!key.ends_with(kFreezeKey)) continue;
+    throw ConfigError(key, absl::StrCat("this was ", manifest.identity.at(key), " for ", folder.string(),
+                                        ", and a resume cannot change which weights are trained. Set it back, or ",
+                                        "export that checkpoint and start a new job from the export"));
+  }
   const std::string problem =
       absl::StrCat(folder.string(), " was trained with another ", absl::StrJoin(differences, " and another "));
   if (!config.checkpointing.allow_changes) {
@@ -154,12 +162,19 @@ JobIdentity IdentityOf(const PreparedJob& job) {
   const JobConfig& config = job.config;
   const Model& model = job.model;
   JobIdentity identity{{"algorithm", AlgorithmName(config.algorithm)},
-                       {"model", Describe(model, config.policy.training.lora)},
+                       {"model", Describe(model, config.policy.training)},
                        {"tokenizer", ChecksumOf(ReadFile(model.tokenizer_folder / "tokenizer.json"))},
                        {kDataSet, job.data->TrainFingerprint()}};
   if (config.Generates()) identity["reward"] = DescribeReward(config);
-  if (config.value && model.value) identity["value model"] = Describe(*model.value, config.value->training.lora);
-  if (model.teacher) identity["teacher"] = Describe(*model.teacher, std::nullopt);
+  if (config.value && model.value) identity["value model"] = Describe(*model.value, config.value->training);
+  if (model.teacher) identity["teacher"] = Describe(*model.teacher);
+  if (model.reward) identity["reward model"] = Describe(*model.reward);
+  const auto add_tower = [&](const Network& network, const TrainedModelConfig& section) {
+    if (network.shape.vision)
+      identity[section.key + kFreezeKey] = section.training.freeze_vision_tower ? "true" : "false";
+  };
+  add_tower(model, config.policy);
+  if (config.value && model.value) add_tower(*model.value, *config.value);
   return identity;
 }
 
