@@ -1,0 +1,14 @@
+# The quick start, with a reward of your own: a program that speaks JSON lines. See docs/rewards.md.
+
+defaults: quickstart.yaml
+
+data:
+  default:
+    env_name: brief
+
+env:
+  brief:
+    command: [python3, ../examples/reward.py]
+
+checkpointing:
+  checkpoint_dir: results/own-reward
