@@ -78,11 +78,11 @@ std::string SystemCallFilter() {
   // All of a shared mapping stays in memory while one page of it is mapped, and only that page counts to the limit.
   constexpr uint32_t kSharedMemory = MAP_SHARED | MAP_ANONYMOUS;
   program.insert(program.end(), {
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 1, 0),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[3])),
-      BPF_STMT(BPF_ALU | BPF_AND | BPF_K, kSharedMemory),
-  });
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 1, 0),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+                                    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[3])),
+                                    BPF_STMT(BPF_ALU | BPF_AND | BPF_K, kSharedMemory),
+                                });
   answer(kSharedMemory, SECCOMP_RET_ERRNO | EPERM);
   program.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
   return {reinterpret_cast<const char*>(program.data()), program.size() * sizeof(sock_filter)};

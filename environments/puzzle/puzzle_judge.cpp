@@ -22,7 +22,7 @@ std::optional<std::vector<std::string>> FindAction(const std::string& reply) {
   const size_t closing = text.find(kClosing, opening);
   if (closing == std::string::npos) return std::nullopt;
   const size_t begin = opening + std::string_view(kOpening).size();
-  const std::vector<std::string> words =
+  std::vector<std::string> words =
       absl::StrSplit(text.substr(begin, closing - begin), absl::ByAnyChar(" \t\r\n"), absl::SkipEmpty());
   return words;
 }

@@ -158,6 +158,9 @@ TEST_F(Code, CannotReachAListenerOnThisMachine) {
               HasSubstr("PermissionError"));
   EXPECT_LT(accept(listener.get(), nullptr, nullptr), 0);
   EXPECT_THAT(Run("import fcntl, termios; fcntl.ioctl(1, termios.FIONREAD, bytes(4))"), HasSubstr("Errno 25"));
+  // The filter of system calls refused those. The namespace is a second guard behind it.
+  const pid_t interpreter = ChildrenOf(ChildrenOf(getpid()).at(0)).at(0);
+  EXPECT_NE(fs::read_symlink(absl::StrCat("/proc/", interpreter, "/ns/net")), fs::read_symlink("/proc/self/ns/net"));
 }
 
 TEST_F(Code, IsHeldToItsLimits) {
