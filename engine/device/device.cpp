@@ -10,7 +10,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/memory_size.h"
+#include "base/host_memory.h"
 
 namespace reins {
 namespace {
@@ -74,7 +74,7 @@ std::unique_ptr<Device> OpenGpu(int /*index*/) { return nullptr; }
 DeviceBudget Device::Survey(DeviceChoice choice, int index, int64_t neighbours) {
   std::string why_not;
   const std::vector<int64_t> gpus = ChosenGpus(choice, why_not);
-  if (gpus.empty()) return {false, PhysicalMemoryBytes() / neighbours};
+  if (gpus.empty()) return {false, HostMemoryBytes() / neighbours};
   return {true, gpus[index % gpus.size()] / CeilDiv(neighbours, std::ssize(gpus))};
 }
 
