@@ -15,11 +15,6 @@ namespace {
 using Kind = Node::Kind;
 using Type = Value::Type;
 
-// Work is counted in bytes handled, so that neither many small steps nor a few huge ones run for long.
-constexpr size_t kMaxWork = size_t{1} << 30U;
-constexpr size_t kWorkOfStep = 64;
-constexpr int kMaxDepth = 1000;
-
 struct Scope {
   std::shared_ptr<Scope> outer;
   Dict variables;
@@ -37,36 +32,30 @@ class Evaluator {
     for (size_t i = 0; i < watched.size(); ++i) {
       if (watched[i].type() == Type::kDict) spans_.emplace(&watched[i].members(), &output_.spans[i]);
     }
-    Execute(root, scope, output_.text);
+    Execute(root, scope, page_);
+    output_.text = std::move(page_.text);
     return std::move(output_);
   }
 
  private:
+  // Text that is being written.
+  struct Sink {
+    std::string text;
+    Meter::Memory memory;
+  };
+
   std::string Capture(const Node& body, const ScopePtr& scope) {
-    std::string out;
+    Sink out;
     Execute(body, scope, out);
-    return out;
-  }
-
-  void Spend(size_t work) {
-    work_ += work;
-    if (work_ > kMaxWork) throw TemplateError("the template does too much work; look for a runaway loop");
-  }
-
-  Value Made(Value value) {
-    Spend(value.ShallowSize());
-    return value;
+    return std::move(out.text);
   }
 
   // Counts a step into `node`, and gives its line to errors that have none.
-  template <typename Step>
-  auto Enter(const Node& node, const Step& step) {
+  template <typename Work>
+  static auto Enter(const Node& node, const Work& work) {
     try {
-      Spend(kWorkOfStep);
-      if (++depth_ > kMaxDepth) throw TemplateError("macros call each other too deeply");
-      auto result = step();
-      --depth_;
-      return result;
+      const Meter::Step step;
+      return work();
     } catch (const TemplateError& error) {
       if (error.line() != 0) throw;
       throw TemplateError(error.what(), node.line);
@@ -75,11 +64,11 @@ class Evaluator {
 
   // Statements.
 
-  Flow Execute(const Node& node, const ScopePtr& scope, std::string& out) {
+  Flow Execute(const Node& node, const ScopePtr& scope, Sink& out) {
     return Enter(node, [&] { return ExecuteStatement(node, scope, out); });
   }
 
-  Flow ExecuteStatement(const Node& node, const ScopePtr& scope, std::string& out) {
+  Flow ExecuteStatement(const Node& node, const ScopePtr& scope, Sink& out) {
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
       case Kind::kBlock:
@@ -91,8 +80,8 @@ class Evaluator {
         return Execute(parts[0], Inside(scope), out);
       case Kind::kPrint: {
         const std::string text = ToText(Evaluate(parts[0], scope));
-        Spend(text.size());
-        Append(out, text);
+        Append(out.text, text);
+        out.memory.Grow(text.size());
         break;
       }
       case Kind::kIf:
@@ -119,7 +108,7 @@ class Evaluator {
     return Flow::kNext;
   }
 
-  Flow ExecuteLoop(const Node& node, const ScopePtr& scope, std::string& out) {
+  Flow ExecuteLoop(const Node& node, const ScopePtr& scope, Sink& out) {
     const Node& target = node.children[0];
     const Node& condition = node.children[2];
     // What one pass sets, the next does not see.
@@ -130,9 +119,11 @@ class Evaluator {
     };
     List kept = Evaluate(node.children[1], scope).Iterate();
     if (condition.kind != Kind::kAbsent) {
+      Meter::Memory memory;  // The condition may run other loops.
+      memory.Grow(kept.size() * sizeof(Value));
       std::erase_if(kept, [&](const Value& item) { return !Evaluate(condition, scope_with(item)).Truthy(); });
     }
-    const Value items = Made(Value::Sequence(std::move(kept)));
+    const Value items = Value::Sequence(std::move(kept));
     if (!items.Truthy()) return Execute(node.children[4], Inside(scope), out);
 
     const Value loop_name = Value::String("loop");
@@ -144,24 +135,24 @@ class Evaluator {
     return Flow::kNext;
   }
 
-  Flow ExecutePass(const Node& body, const Value& item, const ScopePtr& scope, std::string& out) {
-    const bool may_count = !in_watched_pass_ && &out == &output_.text && item.type() == Type::kDict;
+  Flow ExecutePass(const Node& body, const Value& item, const ScopePtr& scope, Sink& out) {
+    const bool may_count = !in_watched_pass_ && &out == &page_ && item.type() == Type::kDict;
     const auto watched = may_count ? spans_.find(&item.members()) : spans_.end();
     if (watched == spans_.end()) return Execute(body, scope, out);
-    const size_t begin = out.size();
+    const size_t begin = out.text.size();
     in_watched_pass_ = true;
     const Flow flow = Execute(body, scope, out);
     in_watched_pass_ = false;
-    if (out.size() - begin > watched->second->size()) *watched->second = {.begin = begin, .end = out.size()};
+    const TextSpan span{.begin = begin, .end = out.text.size()};
+    if (span.size() > watched->second->size()) *watched->second = span;
     return flow;
   }
 
   void Assign(const Node& target, const Value& value, const ScopePtr& scope) {
-    Spend(kWorkOfStep + scope->variables.size());
     if (target.kind == Kind::kVariable) {
       Set(scope->variables, Value::String(target.name), value);
     } else if (target.kind == Kind::kAttribute) {
-      Set(Made(Evaluate(target.children[0], scope)).namespace_members(), Value::String(target.name), value);
+      Set(Evaluate(target.children[0], scope).namespace_members(), Value::String(target.name), value);
     } else {
       const List items = value.Iterate();
       if (items.size() != target.children.size()) {
@@ -213,14 +204,14 @@ class Evaluator {
       case Kind::kDict:
         return EvaluateCollection(node, scope);
       case Kind::kAttribute:
-        return GetAttribute(Searched(child(0)), node.name);
+        return GetAttribute(child(0), node.name);
       case Kind::kItem: {
-        const Value object = Searched(child(0));
+        const Value object = child(0);
         return GetItem(object, child(1));
       }
       case Kind::kSlice: {
-        const std::array parts = {Searched(child(0)), child(1), child(2), child(3)};
-        return Made(Slice(parts[0], parts[1], parts[2], parts[3]));
+        const std::array parts = {child(0), child(1), child(2), child(3)};
+        return Slice(parts[0], parts[1], parts[2], parts[3]);
       }
       case Kind::kCall:
       case Kind::kFilter:
@@ -230,7 +221,7 @@ class Evaluator {
         return Calculate("*", Value::Int(node.name == "-" ? -1 : 1), Number(child(0)));
       case Kind::kArithmetic: {
         const Value left = child(0);
-        return Made(Calculate(node.name, left, child(1)));
+        return Calculate(node.name, left, child(1));
       }
       case Kind::kCompare:
         return Value::Bool(EvaluateComparison(node, scope));
@@ -256,23 +247,19 @@ class Evaluator {
     return value;
   }
 
-  // Finding a key or a character means a scan, but indexing a list does not.
-  Value Searched(Value object) {
-    if (!object.is_array()) Spend(object.ShallowSize() / (object.is_string() ? 1 : 16));
-    return object;
-  }
-
   Value LookUp(const std::string& name, const Scope& innermost) {
     for (const Scope* scope = &innermost; scope != nullptr; scope = scope->outer.get()) {
-      Spend(scope->variables.size());
       if (const Value* value = Find(scope->variables, name)) return *value;
     }
-    if (name == "namespace") {
-      return Value::Callable(
-          [this](const Arguments& given) { return Value::Namespace(namespaces_.emplace_back(MembersFrom(given))); });
-    }
+    if (name == "namespace") return Value::Callable([this](const Arguments& given) { return MakeNamespace(given); });
     const Value global = FindGlobal(name);
     return global.defined() ? global : Value::Undefined("'" + name + "' is undefined");
+  }
+
+  Value MakeNamespace(const Arguments& arguments) {
+    Dict& members = namespaces_.emplace_back(MembersFrom(arguments));
+    namespace_memory_.Grow(kWorkOfStep + (members.size() * sizeof(members[0])));
+    return Value::Namespace(members);
   }
 
   Value EvaluateCollection(const Node& node, const ScopePtr& scope) {
@@ -282,7 +269,6 @@ class Evaluator {
     if (node.kind != Kind::kDict) {
       return Value::Sequence(std::move(items), node.kind == Kind::kList ? Type::kList : Type::kTuple);
     }
-    Spend(items.size() * items.size());
     Dict members;
     for (size_t i = 0; i < items.size(); i += 2) Set(members, items[i], items[i + 1]);
     return Value::Mapping(std::move(members));
@@ -292,7 +278,6 @@ class Evaluator {
     Value left = Evaluate(node.children[0], scope);
     for (const Node& link : std::span(node.children).subspan(1)) {
       Value right = Evaluate(link.children[0], scope);
-      Spend(link.name.ends_with("in") ? right.DeepSize() : std::min(left.DeepSize(), right.DeepSize()));
       if (!Compare(link.name, left, right)) return false;
       left = std::move(right);
     }
@@ -302,31 +287,31 @@ class Evaluator {
   Value EvaluateCall(const Node& node, const ScopePtr& scope) {
     const Value subject = Evaluate(node.children[0], scope);
     Arguments arguments;
+    Meter::Memory memory;
+    memory.Grow(node.children.size() * sizeof(Dict::value_type));
     for (const Node& argument : std::span(node.children).subspan(1)) {
       if (argument.kind == Kind::kNamed) {
         arguments.named.emplace_back(Value::String(argument.name), Evaluate(argument.children[0], scope));
       } else {
-        arguments.positional.push_back(Searched(Evaluate(argument, scope)));
+        arguments.positional.push_back(Evaluate(argument, scope));
       }
     }
     if (node.kind == Kind::kTest) return Value::Bool(ApplyTest(node.name, subject, arguments));
-    if (node.kind == Kind::kCall) return Made(subject.function()(arguments));
-    // Templates ask for the number of messages once for each message, and that reads none of them.
-    if (node.name != "length" || subject.is_string()) Spend(subject.ShallowSize());
-    return Made(ApplyFilter(node.name, subject, arguments));
+    return node.kind == Kind::kCall ? subject.function()(arguments) : ApplyFilter(node.name, subject, arguments);
   }
 
   Output output_;
+  Sink page_;
   std::unordered_map<const Dict*, TextSpan*> spans_;
   bool in_watched_pass_ = false;
   std::list<Dict> namespaces_;
-  size_t work_ = 0;
-  int depth_ = 0;
+  Meter::Memory namespace_memory_;
 };
 
 }  // namespace
 
-Output Render(const Node& root, Dict variables, const List& watched) {
+Output Render(const Node& root, Dict variables, const List& watched, size_t max_work) {
+  const Meter meter(max_work);
   return Evaluator().Run(root, std::make_shared<Scope>(Scope{.variables = std::move(variables)}), watched);
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "data/text/jinja/meter.h"
 #include "data/text/jinja/syntax.h"
 #include "data/text/jinja/value.h"
 #include "data/text/text_span.h"
@@ -15,8 +16,8 @@ struct Output {
   std::vector<TextSpan> spans;
 };
 
-// Runs a parsed template, whose work, recursion and output are bounded. Throws TemplateError, with the line.
+// Runs a parsed template, whose work, memory, recursion and output are bounded. Throws TemplateError, with the line.
 // `watched` are dicts that the variables hold.
-Output Render(const Node& root, Dict variables, const List& watched = {});
+Output Render(const Node& root, Dict variables, const List& watched = {}, size_t max_work = kMaxWork);
 
 }  // namespace reins::jinja

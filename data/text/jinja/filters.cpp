@@ -8,6 +8,7 @@
 
 #include "data/text/jinja/builtins.h"
 #include "data/text/jinja/error.h"
+#include "data/text/jinja/meter.h"
 #include "data/text/jinja/operators.h"
 #include "data/text/jinja/printing.h"
 #include "data/text/jinja/strings.h"
@@ -22,6 +23,7 @@ Value AsString(const Value& value) { return value.is_string() ? value : Value::S
 
 // Follows a path such as "function.name" or "calls.0". No path leads to the item itself.
 Value Follow(Value item, const Value& path) {
+  Meter::Spend(kWorkOfItem);
   if (!path.given()) return item;
   if (!path.is_string()) return GetItem(item, path);
   for (const Value& step : Split(path.text(), Value::String("."), -1)) {
@@ -86,6 +88,8 @@ Value Map(const Value& value, const Arguments& arguments) {
     }
     return Generator(std::move(items));
   }
+  Meter::Memory memory;  // The filter may be another map.
+  memory.Grow((items.size() + arguments.positional.size() + (2 * arguments.named.size())) * sizeof(Value));
   Arguments rest = arguments;
   const Value filter = Shift(rest);
   size_t bytes = 0;
@@ -122,9 +126,13 @@ Value Extreme(const Value& value, const Arguments& arguments) {
 Value Unique(const Value& value, const Arguments& arguments) {
   const auto [case_sensitive, path] = arguments.Bind("case_sensitive", "attribute");
   std::set<std::string> seen;
+  Meter::Memory memory;
   List items;
   for (const auto& [key, item] : WithKeys(value, path, case_sensitive)) {
-    if (seen.insert(Repr(key)).second) items.push_back(item);
+    const auto [text, is_new] = seen.insert(Repr(key));
+    if (!is_new) continue;
+    memory.Grow(kWorkOfStep + text->size());
+    items.push_back(item);
   }
   return Generator(std::move(items));
 }
@@ -148,7 +156,7 @@ Value Default(const Value& value, const Arguments& arguments) {
   return arguments.positional.empty() && !otherwise.defined() ? Value::String("") : otherwise;
 }
 
-std::string Indentation(const Value& width) { return width.is_string() ? width.text() : Repeat(" ", width.integer()); }
+std::string Indentation(const Value& width) { return width.is_string() ? ToText(width) : Repeat(" ", width.integer()); }
 
 Value Indent(const Value& value, const Arguments& arguments) {
   const auto [width, first, blank] = arguments.Bind("width", "first", "blank");
@@ -176,6 +184,7 @@ Value Dumps(const Value& value, const Arguments& arguments) {
   if (separators.given()) {
     style.item_separator = GetItem(separators, Value::Int(0)).text();
     style.key_separator = GetItem(separators, Value::Int(1)).text();
+    Meter::Spend(style.item_separator.size() + style.key_separator.size());
   }
   return Value::String(ToJson(value, style));
 }
@@ -183,6 +192,7 @@ Value Dumps(const Value& value, const Arguments& arguments) {
 Value ToFloat(const Value& value, const Arguments& arguments) {
   const auto [otherwise] = arguments.Bind("default");
   if (value.is_number() || !value.defined()) return Value::Float(value.number());
+  SpendOnPass(value);
   if (double number = 0; value.is_string() && absl::SimpleAtod(value.text(), &number)) return Value::Float(number);
   return otherwise.defined() ? otherwise : Value::Float(0);
 }
@@ -190,6 +200,7 @@ Value ToFloat(const Value& value, const Arguments& arguments) {
 Value ToInteger(const Value& value, const Arguments& arguments) {
   const auto [otherwise] = arguments.Bind("default");
   if (value.is_integer()) return Value::Int(value.integer());
+  SpendOnPass(value);
   if (int64_t integer = 0; value.is_string() && absl::SimpleAtoi(value.text(), &integer)) return Value::Int(integer);
   const double number = ToFloat(value, {.positional = {Value::Float(NAN)}}).number();
   if (std::isnan(number)) return otherwise.defined() ? otherwise : Value::Int(0);
@@ -203,6 +214,7 @@ Value Round(const Value& value, const Arguments& arguments) {
   if (digits < 0 || digits > 100) throw TemplateError("round takes a precision from 0 to 100");
   const std::string how = method.defined() ? method.text() : "common";
   if (how == "common") {
+    Meter::Spend(16 * kWorkOfStep);
     // Printing rounds the exact binary value, as Python does.
     return value.is_integer() ? value : ToFloat(Value::String(absl::StrFormat("%.*f", digits, value.number())), {});
   }
@@ -287,6 +299,7 @@ Value ApplyFilter(const std::string& name, const Value& value, const Arguments& 
       {"tojson", Dumps},
       {"unique", Unique},
   };
+  const Meter::Step step;
   if (name == "trim") return CallMethod(AsString(value), "strip", arguments);
   if (name == "lower" || name == "upper" || name == "capitalize") return CallMethod(AsString(value), name, arguments);
   const auto filter = kFilters.find(name);

@@ -2,6 +2,8 @@
 
 #include "data/text/jinja/builtins.h"
 #include "data/text/jinja/error.h"
+#include "data/text/jinja/meter.h"
+#include "data/text/jinja/operators.h"
 #include "data/text/jinja/printing.h"
 #include "data/text/unicode.h"
 
@@ -25,10 +27,15 @@ Value Range(const Arguments& arguments) {
 
 Value MakeDict(const Arguments& arguments) { return Value::Mapping(MembersFrom(arguments)); }
 
-Value RaiseException(const Arguments& arguments) { throw TemplateError(ToText(arguments.Bind("message")[0])); }
+Value RaiseException(const Arguments& arguments) {
+  constexpr int64_t kLongest = 2000;
+  throw TemplateError(Slice(Value::String(ToText(arguments.Bind("message")[0])), {}, Value::Int(kLongest), {}).text());
+}
 
 Value FormatNow(const Arguments& arguments) {
   const auto [format] = arguments.Bind("format");
+  Meter::Spend(64 * kWorkOfStep);
+  SpendOnPass(format);
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);

@@ -3,6 +3,7 @@
 
 #include "data/text/jinja/builtins.h"
 #include "data/text/jinja/error.h"
+#include "data/text/jinja/meter.h"
 #include "data/text/jinja/printing.h"
 #include "data/text/jinja/strings.h"
 #include "data/text/unicode.h"
@@ -14,7 +15,7 @@ using Type = Value::Type;
 using Method = Value (*)(const Value& self, const Arguments& arguments);
 using Methods = std::map<std::string_view, Method>;
 
-int64_t Limit(const Value& limit) { return limit.given() ? limit.integer() : -1; }
+int64_t Limit(const Value& limit) { return limit.given() ? std::max<int64_t>(limit.integer(), -1) : -1; }
 
 template <bool kFront, bool kBack>
 Value Strip(const Value& self, const Arguments& arguments) {
@@ -46,8 +47,10 @@ std::string Title(std::string_view text) { return CapitalizeAfter(text, IsUncase
 template <bool kFront>
 Value HasAffix(const Value& self, const Arguments& arguments) {
   const auto [affixes] = arguments.Bind("affix");
+  SpendOnPass(affixes);
   return Value::Bool(
       std::ranges::any_of(affixes.type() == Type::kTuple ? affixes.items() : List{affixes}, [&](const Value& affix) {
+        Meter::Spend(kWorkOfItem + affix.text().size());
         return kFront ? self.text().starts_with(affix.text()) : self.text().ends_with(affix.text());
       }));
 }

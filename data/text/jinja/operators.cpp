@@ -6,6 +6,7 @@
 
 #include "data/text/jinja/builtins.h"
 #include "data/text/jinja/error.h"
+#include "data/text/jinja/meter.h"
 #include "data/text/jinja/printing.h"
 #include "data/text/jinja/strings.h"
 #include "data/text/unicode.h"
@@ -58,11 +59,10 @@ Value CalculateNumbers(std::string_view op, const Value& a, const Value& b) {
 
 Value RepeatValue(const Value& value, int64_t times) {
   if (value.is_string()) return Value::String(Repeat(value.text(), times), value.type());
+  times = CheckRepeats(value.ShallowSize(), times);
   List items;
-  for (int64_t i = 0; i < times && value.Truthy(); ++i) {
-    CheckSize((i + 1) * value.ShallowSize());
-    items.insert(items.end(), value.items().begin(), value.items().end());
-  }
+  items.reserve(times * value.items().size());
+  for (int64_t i = 0; i < times; ++i) items.insert(items.end(), value.items().begin(), value.items().end());
   return Value::Sequence(std::move(items), value.type());
 }
 
@@ -96,6 +96,7 @@ Value Calculate(std::string_view op, const Value& a, const Value& b) {
   if (op == "*" && b.is_integer() && (a.is_string() || a.is_array())) return RepeatValue(a, b.integer());
   if (op == "*" && a.is_integer() && (b.is_string() || b.is_array())) return RepeatValue(b, a.integer());
   if (op == "%" && a.is_string()) {
+    SpendOnPass(b);
     return Value::String(PercentFormat(a.text(), b.type() == Type::kTuple ? b.items() : List{b}));
   }
   if (!a.defined() || !b.defined()) (a.defined() ? b : a).ThrowNot("a value");
@@ -152,6 +153,7 @@ Value Slice(const Value& object, const Value& start, const Value& stop, const Va
   std::string_view rest = object.text();
   int64_t index = stride < 0 ? length - 1 : 0;
   for (int64_t wanted = first; inside(wanted); index += stride < 0 ? -1 : 1) {
+    Meter::Spend(kWorkOfCharacter);
     const char32_t code = stride < 0 ? PopBack(rest) : PopFront(rest);
     if (index != wanted) continue;
     AppendUtf8(code, text);

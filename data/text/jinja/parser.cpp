@@ -15,7 +15,6 @@ namespace {
 using Kind = Node::Kind;
 using Words = std::initializer_list<std::string_view>;
 
-constexpr size_t kMaxSourceBytes = size_t{1} << 20U;
 constexpr int kMaxNesting = 100;  // Of brackets and tags.
 constexpr int kMaxHeight = 500;   // Of the tree, in which a chain such as a + b + c also nests.
 

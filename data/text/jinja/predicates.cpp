@@ -2,6 +2,7 @@
 
 #include "data/text/jinja/builtins.h"
 #include "data/text/jinja/error.h"
+#include "data/text/jinja/meter.h"
 #include "data/text/jinja/operators.h"
 #include "data/text/jinja/printing.h"
 #include "data/text/jinja/strings.h"
@@ -58,6 +59,7 @@ bool ApplyTest(const std::string& name, const Value& value, const Arguments& arg
       {"lt", "<"},          {"lessthan", "<"}, {"<=", "<="},      {"le", "<="}, {">", ">"},   {"gt", ">"},
       {"greaterthan", ">"}, {">=", ">="},      {"ge", ">="},      {"in", "in"}};
 
+  const Meter::Step step;
   if (const auto property = kProperties.find(name); property != kProperties.end()) {
     arguments.Bind();
     return property->second(value);

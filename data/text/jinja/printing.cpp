@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "data/text/jinja/error.h"
+#include "data/text/jinja/meter.h"
 #include "data/text/unicode.h"
 
 namespace reins::jinja {
@@ -41,10 +43,17 @@ bool AppendShortEscape(char32_t code, std::u32string_view characters, std::strin
   return index != std::u32string_view::npos;
 }
 
+// Counts what `out` has gained since `counted`. An escape is several times its character, and slow to write.
+void SpendOnEscaping(const std::string& out, size_t& counted) {
+  CheckSize(out.size());
+  Meter::Spend((out.size() - std::exchange(counted, out.size())) * kWorkOfCharacter);
+}
+
 std::string StringRepr(std::string_view text) {
   const char quote = text.find('\'') != text.npos && text.find('"') == text.npos ? '"' : '\'';
   std::string out(1, quote);
-  while (!text.empty()) {
+  for (size_t counted = 0; !text.empty();) {
+    SpendOnEscaping(out, counted);
     const char32_t code = PopFront(text);
     if (AppendShortEscape(code, U"\\\n\r\t", "\\nrt", out)) continue;
     if (code == static_cast<char32_t>(quote)) out += '\\';
@@ -68,6 +77,7 @@ class JsonWriter {
   std::string Finish() { return std::move(out_); }
 
   void Write(const Value& value) {
+    Meter::Spend(kWorkOfStep);
     if (value.is_string()) {
       WriteString(value.text());
     } else if (value.is_array()) {
@@ -97,7 +107,8 @@ class JsonWriter {
 
   void WriteString(std::string_view text) {
     out_ += '"';
-    while (!text.empty()) {
+    for (size_t counted = out_.size(); !text.empty();) {
+      SpendOnEscaping(out_, counted);
       const char32_t code = PopFront(text);
       if (AppendShortEscape(code, U"\"\\\n\r\t\b\f", "\"\\nrtbf", out_)) continue;
       if (code >= ' ' && (code < 0x7F || !style_->ensure_ascii)) {
@@ -144,11 +155,13 @@ const Value& ValueToFormat(const List& values, size_t index) {
 }  // namespace
 
 std::string ToText(const Value& value) {
-  if (value.is_string()) return value.text();
-  return value.defined() ? Repr(value) : "";
+  if (!value.is_string()) return value.defined() ? Repr(value) : "";
+  Meter::Spend(value.text().size());
+  return value.text();
 }
 
 std::string Repr(const Value& value) {
+  Meter::Spend(kWorkOfStep);
   std::string parts;
   const auto add = [&](const std::string& part) { Append(parts, parts.empty() ? part : ", " + part); };
   switch (value.type()) {
@@ -202,6 +215,7 @@ std::string PercentFormat(std::string_view format, const List& values) {
 }
 
 std::string BraceFormat(std::string_view format, const Arguments& arguments) {
+  Meter::Spend(format.size() * kWorkOfCharacter);
   std::string out;
   size_t used = 0;
   for (size_t at = format.find_first_of("{}"); at != format.npos; at = format.find_first_of("{}")) {

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "data/text/jinja/error.h"
+#include "data/text/jinja/meter.h"
 #include "data/text/jinja/printing.h"
 #include "data/text/unicode.h"
 
@@ -14,13 +15,17 @@ namespace {
 
 constexpr char32_t kSharpS = 0xDF;
 
+void SpendOnCharacters(std::string_view text) { Meter::Spend(text.size() * kWorkOfCharacter); }
+
 auto OneOf(const Value& characters) {
   std::u32string codes;
   if (characters.given()) {
+    Meter::Spend(characters.text().size() * kWorkOfStep);
     for (std::string_view rest = characters.text(); !rest.empty();) codes += PopFront(rest);
     std::ranges::sort(codes);
   }
   return [codes, spaces = !characters.given()](char32_t code) {
+    Meter::Spend(kWorkOfCharacter);
     return spaces ? IsSpace(code) : std::ranges::binary_search(codes, code);
   };
 }
@@ -31,6 +36,7 @@ void AddPiece(std::string_view piece, List& pieces) {
 }
 
 std::string Reverse(std::string_view text) {
+  SpendOnCharacters(text);
   std::string out;
   while (!text.empty()) AppendUtf8(PopBack(text), out);
   return out;
@@ -45,6 +51,7 @@ void AppendInCase(char32_t code, bool upper, std::string& out) {
 }
 
 std::string ToCase(std::string_view text, bool upper) {
+  SpendOnCharacters(text);
   std::string out;
   while (!text.empty()) AppendInCase(PopFront(text), upper, out);
   return out;
@@ -57,7 +64,9 @@ bool IsSpace(char32_t code) { return IsWhitespace(code) || (code >= 0x1C && code
 size_t FindText(std::string_view text, std::string_view part) {
   if (part.empty()) return 0;
   const void* found = memmem(text.data(), text.size(), part.data(), part.size());
-  return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+  const size_t at = found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+  Meter::Spend(kWorkOfItem + part.size() + std::min(at, text.size()));
+  return at;
 }
 
 std::string_view StripFront(std::string_view text, const Value& characters) {
@@ -69,6 +78,7 @@ std::string_view StripBack(std::string_view text, const Value& characters) { ret
 List Split(std::string_view text, const Value& separator, int64_t limit) {
   List pieces;
   if (!separator.given()) {
+    SpendOnCharacters(text);
     for (text = StripFront(text); !text.empty(); text = StripFront(text)) {
       const std::string_view rest = limit-- == 0 ? "" : TrimFront(text, std::not_fn(IsSpace));
       AddPiece(text.substr(0, text.size() - rest.size()), pieces);
@@ -95,6 +105,7 @@ List SplitFromBack(std::string_view text, const Value& separator, int64_t limit)
 
 List SplitLines(std::string_view text, bool keep_ends) {
   constexpr std::u32string_view kLineEnds = U"\n\r\v\f\x1C\x1D\x1E\x85\u2028\u2029";
+  SpendOnCharacters(text);
   List lines;
   while (!text.empty()) {
     std::string_view rest = TrimFront(text, [&](char32_t code) { return kLineEnds.find(code) == kLineEnds.npos; });
@@ -129,13 +140,16 @@ std::string Replace(std::string_view text, std::string_view from, std::string_vi
 }
 
 std::string Repeat(std::string_view text, int64_t times) {
-  std::string out;
-  for (int64_t i = 0; i < times && !text.empty(); ++i) Append(out, text);
+  const size_t size = CheckRepeats(text.size(), times) * text.size();
+  Meter::Spend(size);
+  std::string out(text.substr(0, size));
+  out.reserve(size);
+  while (out.size() < size) out.append(out, 0, size - out.size());
   return out;
 }
 
 std::string EscapeHtml(const Value& value) {
-  if (value.type() == Value::Type::kMarkup) return value.text();
+  if (value.type() == Value::Type::kMarkup) return ToText(value);
   std::string text = ToText(value);
   for (const auto& [character, entity] :
        {std::pair("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
@@ -148,6 +162,7 @@ std::string Upper(std::string_view text) { return ToCase(text, true); }
 std::string Lower(std::string_view text) { return ToCase(text, false); }
 
 std::string CapitalizeAfter(std::string_view text, bool (*is_break)(char32_t)) {
+  SpendOnCharacters(text);
   std::string out;
   for (bool upper = true; !text.empty();) {
     const char32_t code = PopFront(text);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/text/jinja/error.h"
+#include "data/text/jinja/meter.h"
 #include "data/text/unicode.h"
 
 namespace reins::jinja {
@@ -20,6 +21,23 @@ Value CheckedString(const std::string& text) {
   return Value::String(text);
 }
 
+void SpendOnComparing(const Value& a, const Value& b) {
+  Meter::Spend(kWorkOfItem + (a.is_string() && b.is_string() ? std::min(a.text().size(), b.text().size()) : 0));
+}
+
+// A payload that counts as memory in use for as long as any value has it.
+template <typename Content>
+std::shared_ptr<void> Metered(Content content) {
+  struct Block {
+    Content content;
+    Meter::Memory memory;
+  };
+  const auto block = std::make_shared<Block>();
+  block->memory.Grow(sizeof(Block) + (content.capacity() * sizeof(content[0])));
+  block->content = std::move(content);
+  return {block, &block->content};
+}
+
 }  // namespace
 
 void CheckSize(size_t bytes) {
@@ -30,7 +48,14 @@ void CheckSize(size_t bytes) {
 
 void Append(std::string& out, std::string_view text) {
   CheckSize(out.size() + text.size());
+  Meter::Spend(kWorkOfCharacter + text.size());
   out.append(text);
+}
+
+int64_t CheckRepeats(size_t bytes, int64_t times) {
+  if (bytes == 0 || times <= 0) return 0;
+  CheckSize(bytes * std::min<size_t>(times, kMaxValueBytes + 1));
+  return times;
 }
 
 // Out of line, since inlining these everywhere doubles the time to compile the interpreter.
@@ -50,7 +75,7 @@ void Value::Hold(const Value& member) {
   deep_size_ += member.deep_size_;
 }
 
-Value Value::Undefined(std::string why) { return {Type::kUndefined, std::make_shared<std::string>(std::move(why))}; }
+Value Value::Undefined(std::string why) { return {Type::kUndefined, Metered(std::move(why))}; }
 Value Value::None() { return {Type::kNone, nullptr}; }
 
 Value Value::Bool(bool value) {
@@ -73,19 +98,19 @@ Value Value::Float(double value) {
 
 Value Value::String(std::string text, Type type) {
   CheckSize(text.size());
-  Value result(type, std::make_shared<std::string>(std::move(text)));
+  Value result(type, Metered(std::move(text)));
   result.deep_size_ += result.text().size();
   return result;
 }
 
 Value Value::Sequence(List items, Type type) {
-  Value result(type, std::make_shared<List>(std::move(items)));
+  Value result(type, Metered(std::move(items)));
   for (const Value& item : result.items()) result.Hold(item);
   return result;
 }
 
 Value Value::Mapping(Dict members) {
-  Value result(Type::kDict, std::make_shared<Dict>(std::move(members)));
+  Value result(Type::kDict, Metered(std::move(members)));
   for (const auto& [key, value] : result.members()) {
     result.Hold(key);
     result.Hold(value);
@@ -176,13 +201,17 @@ bool Value::Truthy() const {
 
 int64_t Value::Length() const {
   if (!defined()) return 0;
-  if (is_string()) return static_cast<int64_t>(CountCharacters(text()));
+  if (is_string()) {
+    Meter::Spend(text().size());
+    return static_cast<int64_t>(CountCharacters(text()));
+  }
   if (type_ == Type::kDict) return std::ssize(members());
   if (type_ == Type::kGenerator) ThrowNot("a list");
   return std::ssize(items());
 }
 
 List Value::Iterate() const {
+  SpendOnPass(*this);
   List result;
   if (is_string()) {
     CheckSize(Length() * sizeof(Value));
@@ -201,7 +230,7 @@ List Value::Iterate() const {
 
 size_t Value::ShallowSize() const {
   if (is_string()) return text().size();
-  if (is_array() || type_ == Type::kGenerator) return items().size() * sizeof(Value);
+  if (is_array() || type_ == Type::kGenerator || type_ == Type::kLoop) return items().size() * sizeof(Value);
   if (type_ == Type::kDict || type_ == Type::kNamespace) return members().size() * sizeof(Dict::value_type);
   return 0;
 }
@@ -218,7 +247,10 @@ void Value::ThrowNot(const char* expected) const {
   throw TemplateError(std::string("expected ") + expected + " but found " + TypeName());
 }
 
+void SpendOnPass(const Value& value) { Meter::Spend(value.ShallowSize() * (value.is_string() ? kWorkOfCharacter : 1)); }
+
 bool Equal(const Value& a, const Value& b) {
+  SpendOnComparing(a, b);
   if (a.is_integer() && b.is_integer()) return a.integer() == b.integer();
   if (a.is_number() && b.is_number()) return a.number() == b.number();
   if (a.is_string() && b.is_string()) return a.text() == b.text();
@@ -237,6 +269,7 @@ bool Equal(const Value& a, const Value& b) {
 }
 
 bool Less(const Value& a, const Value& b) {
+  SpendOnComparing(a, b);
   if (a.is_integer() && b.is_integer()) return a.integer() < b.integer();
   if (a.is_string()) return a.text() < b.text();
   if (!a.is_array() || a.type() != b.type()) return a.number() < b.number();
@@ -252,6 +285,7 @@ const Value* Find(const Dict& members, const Value& key) {
 }
 
 const Value* Find(const Dict& members, std::string_view key) {
+  Meter::Spend(members.size() * (4 + (key.size() / kWorkOfItem)));
   for (const auto& [name, value] : members) {
     if (name.is_string() && name.text() == key) return &value;
   }
@@ -274,6 +308,7 @@ void Arguments::BindTo(std::span<const std::string_view> parameters, std::span<V
   }
   std::ranges::copy(positional, values.begin());
   for (const auto& [name, value] : named) {
+    Meter::Spend(parameters.size() * (4 + (name.text().size() / kWorkOfItem)));
     const size_t index = std::ranges::find(parameters, name.text()) - parameters.begin();
     if (index == parameters.size() || index < positional.size()) {
       throw TemplateError("a call has an unknown or repeated argument '" + name.text() + "'");

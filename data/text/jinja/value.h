@@ -18,9 +18,11 @@ namespace reins::jinja {
 inline constexpr size_t kMaxValueBytes = size_t{64} << 20U;
 inline constexpr int kMaxValueNesting = 200;
 
-// Both throw TemplateError past kMaxValueBytes.
+// These throw TemplateError past kMaxValueBytes.
 void CheckSize(size_t bytes);
 void Append(std::string& out, std::string_view text);
+// Checks the size of `times` copies of `bytes`, and returns how many of them add anything.
+int64_t CheckRepeats(size_t bytes, int64_t times);
 
 class Value;
 struct Arguments;
@@ -114,6 +116,9 @@ class Value {
   };
   std::shared_ptr<void> payload_;
 };
+
+// Counts one pass over the characters, items or members of `value`.
+void SpendOnPass(const Value& value);
 
 bool Equal(const Value& a, const Value& b);
 bool Less(const Value& a, const Value& b);
