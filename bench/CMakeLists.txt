@@ -13,3 +13,7 @@ target_link_libraries(service_bench PRIVATE reins_controller)
 add_executable(driver_bench driver.cpp)
 set_target_properties(driver_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(driver_bench PRIVATE reins_checks reins_controller reins_workers)
+
+add_executable(tokenizer_bench tokenizer.cpp)
+set_target_properties(tokenizer_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(tokenizer_bench PRIVATE reins_text)

@@ -5,7 +5,7 @@
 set -euo pipefail
 
 usage() {
-  echo "usage: $0 [build] [torch] [test] [soak] [lint]    (default: build torch)" >&2
+  echo "usage: $0 [build] [torch] [test] [soak] [lint] [fuzz]    (default: build torch)" >&2
   exit 2
 }
 
@@ -17,7 +17,7 @@ for part; do
     build)
       packages+=(ca-certificates ccache cmake g++ make mold ninja-build pkgconf protobuf-compiler protobuf-compiler-grpc
         libabsl-dev libboost-dev libcli11-dev libgloo-dev libgmock-dev libgrpc++-dev libgtest-dev libpcre2-dev
-        libprotobuf-dev librapidcheck-dev
+        libprotobuf-dev librapidcheck-dev libsimdjson-dev
         libspdlog-dev libsqlite3-dev libsqlitecpp-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
         libjpeg-dev libpng-dev libwebp-dev zlib1g-dev nlohmann-json3-dev libcivetweb-dev prometheus-cpp-dev)
       # Any of libcurl's variants will do, and installing one would remove another.
@@ -26,13 +26,14 @@ for part; do
     torch) requirements+=(torch==2.11.0) ;;
     test)
       requirements+=(--requirement "$(dirname "$0")/requirements-test.txt")
-      packages+=(iproute2 prometheus)
+      packages+=(bubblewrap iproute2 prometheus)
       # Ubuntu has Chromium only as a snap. The page's tests also take Google Chrome, and skip without either.
       grep -qsx ID=ubuntu /etc/os-release || packages+=(chromium)
       ;;
     # The tests start their own daemons, on other ports and sockets than any that these packages start.
     soak) packages+=(munge slurm-client slurmctld slurmd) ;;
     lint) packages+=(clang-format-19 clang-tidy-19 git) ;;
+    fuzz) packages+=(clang-19 libclang-rt-19-dev llvm-19) ;;
     *) usage ;;
   esac
 done

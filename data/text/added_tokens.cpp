@@ -12,7 +12,8 @@ bool IsWordCharacter(char32_t code) {
   static const Regex kWord(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
   std::string character;
   AppendUtf8(code, character);
-  return kWord.Find(character).has_value();
+  Regex::Allowance allowance(character.size());
+  return kWord.Find(character, 0, allowance).has_value();
 }
 
 bool TouchesWord(std::string_view before, std::string_view after) {
@@ -24,23 +25,19 @@ bool TouchesWord(std::string_view before, std::string_view after) {
 void AddedTokenFinder::Add(AddedToken token) {
   if (token.content.empty()) return;
   first_bytes_.set(static_cast<uint8_t>(token.content[0]));
-  size_t node = 0;
-  for (const char byte : token.content) {
-    const auto [edge, is_new] = edges_.try_emplace({node, byte}, nodes_.size());
-    if (is_new) nodes_.emplace_back();
-    node = edge->second;
-  }
-  nodes_[node] = std::move(token);
+  uint32_t node = 0;
+  for (const char byte : token.content) node = edges_.try_emplace({node, byte}, edges_.size() + 1).first->second;
+  tokens_[node] = std::move(token);
 }
 
 const AddedToken* AddedTokenFinder::LongestPrefix(std::string_view text) const {
   const AddedToken* longest = nullptr;
-  size_t node = 0;
+  uint32_t node = 0;
   for (const char byte : text) {
     const auto edge = edges_.find(std::pair(node, byte));
     if (edge == edges_.end()) break;
     node = edge->second;
-    if (const auto& token = nodes_[node]) longest = &*token;
+    if (const auto token = tokens_.find(node); token != tokens_.end()) longest = &token->second;
   }
   return longest;
 }
@@ -48,6 +45,7 @@ const AddedToken* AddedTokenFinder::LongestPrefix(std::string_view text) const {
 void AddedTokenFinder::Split(std::string_view text, Tokens& out,
                              absl::FunctionRef<void(std::string_view)> encode) const {
   size_t done = 0;
+  size_t spaces_end = 0;  // Tokens may be found inside whitespace that one has taken, which is not scanned again.
   for (size_t at = 0; at < text.size();) {
     const AddedToken* token = first_bytes_[static_cast<uint8_t>(text[at])] ? LongestPrefix(text.substr(at)) : nullptr;
     if (token == nullptr) {
@@ -61,7 +59,8 @@ void AddedTokenFinder::Split(std::string_view text, Tokens& out,
     if (token->lstrip) before = TrimBack(before, IsWhitespace);
     if (!before.empty()) encode(before);
     out.push_back(token->id);
-    done = token->rstrip ? text.size() - TrimFront(text.substr(std::max(at, done)), IsWhitespace).size() : at;
+    if (token->rstrip) spaces_end = text.size() - TrimFront(text.substr(std::max(at, spaces_end)), IsWhitespace).size();
+    done = token->rstrip ? spaces_end : at;
   }
   if (done < text.size()) encode(text.substr(done));
 }

@@ -4,10 +4,9 @@
 #include <absl/functional/function_ref.h>
 
 #include <bitset>
-#include <optional>
+#include <cstdint>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "data/text/tokenizer_file.h"
 #include "spec/batch.h"
@@ -26,8 +25,8 @@ class AddedTokenFinder {
   const AddedToken* LongestPrefix(std::string_view text) const;
 
   // A trie, with node 0 as its root.
-  std::vector<std::optional<AddedToken>> nodes_{1};
-  absl::flat_hash_map<std::pair<size_t, char>, size_t> edges_;
+  absl::flat_hash_map<std::pair<uint32_t, char>, uint32_t> edges_;
+  absl::flat_hash_map<uint32_t, AddedToken> tokens_;  // By the node where each ends.
   std::bitset<256> first_bytes_;
 };
 

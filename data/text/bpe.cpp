@@ -1,16 +1,15 @@
 #include "data/text/bpe.h"
 
-#include <algorithm>
+#include <absl/hash/hash.h>
 
-#include "base/arithmetic.h"
+#include <algorithm>
+#include <bit>
+
 #include "base/error.h"
-#include "base/parallel.h"
 #include "data/text/unicode.h"
 
 namespace reins {
 namespace {
-
-constexpr size_t kMergesAtOnce = 1024;
 
 // Printable Latin-1 bytes spell themselves; the other 68 are spelled U+0100 onward, in order.
 constexpr auto kByteOfCharacter = [] {
@@ -24,61 +23,88 @@ constexpr auto kByteOfCharacter = [] {
   return bytes;
 }();
 
+// Finds a token's place in the vocabulary by its spelling. Four bytes a slot keep the table in the cache.
+class SpellingIndex {
+ public:
+  static constexpr uint32_t kAbsent = UINT32_MAX;
+
+  explicit SpellingIndex(const StringList& spellings)
+      : spellings_(&spellings), slots_(std::bit_ceil(2 * spellings.size()), kAbsent) {
+    for (uint32_t place = 0; place < spellings.size(); ++place) {
+      has_repeats_ |= std::exchange(slots_[SlotOf(spellings[place])], place) != kAbsent;
+    }
+  }
+
+  // The last place with this spelling. A right `guess` saves the search.
+  uint32_t Find(std::string_view spelling, uint32_t guess = kAbsent) const {
+    if (!has_repeats_ && guess < spellings_->size() && (*spellings_)[guess] == spelling) return guess;
+    return slots_[SlotOf(spelling)];
+  }
+
+ private:
+  size_t SlotOf(std::string_view spelling) const {
+    const size_t mask = slots_.size() - 1;
+    size_t slot = absl::Hash<std::string_view>()(spelling) & mask;
+    while (slots_[slot] != kAbsent && (*spellings_)[slots_[slot]] != spelling) slot = (slot + 1) & mask;
+    return slot;
+  }
+
+  const StringList* spellings_;
+  std::vector<uint32_t> slots_;
+  bool has_repeats_ = false;
+};
+
 }  // namespace
 
 bool SpellingToBytes(std::string_view spelling, std::string& bytes) {
-  bytes.clear();
-  while (!spelling.empty()) {
-    const char32_t code = PopFront(spelling);
+  bytes.resize(spelling.size());
+  char* out = bytes.data();
+  for (size_t at = 0; at < spelling.size(); ++at) {
+    // No character of the alphabet is longer than two bytes, and a longer one comes out as too high a code.
+    size_t code = static_cast<uint8_t>(spelling[at]);
+    if (code >= 0x80) code = ((code & 0x3FU) << 6U) | (static_cast<uint8_t>(spelling[++at]) & 0x3FU);
     if (code >= kByteOfCharacter.size() || kByteOfCharacter[code] < 0) return false;
-    bytes.push_back(static_cast<char>(kByteOfCharacter[code]));
+    *out++ = static_cast<char>(kByteOfCharacter[code]);
   }
+  bytes.resize(out - bytes.data());
   return true;
 }
 
-Bpe::Bpe(const TokenizerFile& file) : ignore_merges_(file.ignore_merges) {
-  TokenId unknown = kNone;
-  std::string left;
-  ids_.reserve(file.vocabulary.size());
-  for (size_t i = 0; i < file.vocabulary.size(); ++i) {
-    if (SpellingToBytes(file.vocabulary[i], left)) ids_[left] = file.vocabulary_ids[i];
-    if (file.vocabulary[i] == file.unknown_token) unknown = file.vocabulary_ids[i];
-  }
-  for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
-    const TokenId id = FindToken(std::string(1, static_cast<char>(byte)));
-    byte_ids_[byte] = id == kNone ? unknown : id;
+Bpe::Bpe(const TokenizerFile& file) {
+  const SpellingIndex index(file.vocabulary);
+  const auto id_at = [&](uint32_t place) { return place == index.kAbsent ? kNone : file.vocabulary_ids[place]; };
+
+  const TokenId unknown = file.unknown_token ? id_at(index.Find(*file.unknown_token)) : kNone;
+  for (char32_t code = 0; code < kByteOfCharacter.size(); ++code) {
+    if (kByteOfCharacter[code] < 0) continue;
+    std::string spelling;
+    AppendUtf8(code, spelling);
+    const TokenId id = id_at(index.Find(spelling));
+    byte_ids_[kByteOfCharacter[code]] = id == kNone ? unknown : id;
   }
 
-  // Three look-ups a merge, each a cache miss, are most of the time that loading takes.
-  struct Found {
-    std::pair<TokenId, TokenId> pair;
-    TokenId result = kNone;
-  };
-  std::vector<Found> found(file.merges.size() / 2);
-  ForEachInParallel(CeilDiv(std::ssize(found), kMergesAtOnce), [&](size_t run) {
-    std::string first;
-    std::string second;
-    for (size_t rank = run * kMergesAtOnce; rank < std::min(found.size(), (run + 1) * kMergesAtOnce); ++rank) {
-      const size_t i = 2 * rank;
-      // No text reaches a token that is spelled outside the alphabet.
-      if (!SpellingToBytes(file.merges[i], first) || !SpellingToBytes(file.merges[i + 1], second)) continue;
-      const std::pair pair(FindToken(first), FindToken(second));
-      found[rank] = {pair, FindToken(first.append(second))};
-      if (pair.first == kNone || pair.second == kNone || found[rank].result == kNone) {
-        throw InputError("the merge '" + std::string(file.merges[i]) + " " + std::string(file.merges[i + 1]) +
-                         "' needs a token that model.vocab lacks");
-      }
+  if (file.ignore_merges) {
+    whole_words_.reserve(file.vocabulary.size());
+    std::string bytes;
+    for (size_t i = 0; i < file.vocabulary.size(); ++i) {
+      if (SpellingToBytes(file.vocabulary[i], bytes)) whole_words_[bytes] = file.vocabulary_ids[i];
     }
-  });
-  merges_.reserve(found.size());
-  for (uint32_t rank = 0; rank < found.size(); ++rank) {
-    if (found[rank].result != kNone) merges_[found[rank].pair] = {.rank = rank, .result = found[rank].result};
   }
-}
 
-TokenId Bpe::FindToken(std::string_view bytes) const {
-  const auto found = ids_.find(absl::string_view(bytes.data(), bytes.size()));
-  return found == ids_.end() ? kNone : found->second;
+  merges_.reserve(file.merges.size() / 2);
+  uint32_t result = 0;
+  for (uint32_t rank = 0; rank < file.merges.size() / 2; ++rank) {
+    const std::string_view left = file.merges[2 * rank];
+    const std::string_view right = file.merges[(2 * rank) + 1];
+    const std::pair pair(id_at(index.Find(left)), id_at(index.Find(right)));
+    // The two lie end to end. Training lists the tokens in the order of the merges that made them.
+    result = index.Find({left.data(), left.size() + right.size()}, result + 1);
+    if (pair.first == kNone || pair.second == kNone || result == index.kAbsent) {
+      throw InputError("the merge '" + std::string(left) + " " + std::string(right) +
+                       "' needs a token that model.vocab lacks");
+    }
+    merges_[pair] = {.rank = rank, .result = id_at(result)};
+  }
 }
 
 const Bpe::Merge* Bpe::FindMerge(const Scratch& scratch, int32_t position) const {
@@ -90,9 +116,12 @@ const Bpe::Merge* Bpe::FindMerge(const Scratch& scratch, int32_t position) const
 }
 
 void Bpe::Encode(std::string_view word, Scratch& scratch, Tokens& out) const {
-  if (const TokenId whole = ignore_merges_ ? FindToken(word) : kNone; whole != kNone) {
-    out.push_back(whole);
-    return;
+  if (!whole_words_.empty()) {
+    if (const auto whole = whole_words_.find(absl::string_view(word.data(), word.size()));
+        whole != whole_words_.end()) {
+      out.push_back(whole->second);
+      return;
+    }
   }
 
   auto& symbols = scratch.symbols;

@@ -15,7 +15,8 @@
 
 namespace reins {
 
-// Byte-level files spell each byte as a printable character. Undoes that; false if some character spells no byte.
+// Byte-level files spell each byte as a printable character. Undoes that, for valid UTF-8; false if some character
+// spells no byte.
 bool SpellingToBytes(std::string_view spelling, std::string& bytes);
 
 // Byte-pair encoding of one word at a time.
@@ -46,13 +47,11 @@ class Bpe {
     TokenId result;
   };
 
-  TokenId FindToken(std::string_view bytes) const;
   const Merge* FindMerge(const Scratch& scratch, int32_t position) const;
 
-  absl::flat_hash_map<std::string, TokenId> ids_;  // By bytes.
+  absl::flat_hash_map<std::string, TokenId> whole_words_;  // By bytes. Empty unless the file says ignore_merges.
   absl::flat_hash_map<std::pair<TokenId, TokenId>, Merge> merges_;
   std::array<TokenId, 256> byte_ids_{};
-  bool ignore_merges_;
 };
 
 }  // namespace reins

@@ -16,7 +16,7 @@ PreTokenizer::PreTokenizer(const std::vector<SplitRule>& rules) {
   }
 }
 
-void PreTokenizer::SplitFrom(size_t stage, std::string_view text, WordSink sink) const {
+void PreTokenizer::SplitFrom(size_t stage, std::string_view text, Regex::Allowance& allowance, WordSink sink) const {
   if (text.empty()) return;
   if (stage == stages_.size()) {
     sink(text);
@@ -28,15 +28,15 @@ void PreTokenizer::SplitFrom(size_t stage, std::string_view text, WordSink sink)
 
   size_t done = 0;
   for (std::string_view rest = text; regex && !rest.empty();) {
-    const std::optional<Regex::Match> match = regex->Find(text, text.size() - rest.size());
+    const std::optional<Regex::Match> match = regex->Find(text, text.size() - rest.size(), allowance);
     if (!match) break;
-    if (rule.keep_gaps) SplitFrom(stage + 1, text.substr(done, match->begin - done), sink);
-    if (rule.keep_matches) SplitFrom(stage + 1, text.substr(match->begin, match->end - match->begin), sink);
+    if (rule.keep_gaps) SplitFrom(stage + 1, text.substr(done, match->begin - done), allowance, sink);
+    if (rule.keep_matches) SplitFrom(stage + 1, text.substr(match->begin, match->end - match->begin), allowance, sink);
     done = match->end;
     rest = text.substr(done);
     if (match->begin == match->end && !rest.empty()) PopFront(rest);
   }
-  if (rule.keep_gaps) SplitFrom(stage + 1, text.substr(done), sink);
+  if (rule.keep_gaps) SplitFrom(stage + 1, text.substr(done), allowance, sink);
 }
 
 }  // namespace reins

@@ -19,7 +19,9 @@ class PreTokenizer {
   explicit PreTokenizer(const std::vector<SplitRule>& rules);
 
   // Words come in order, are never empty, and live only for the call.
-  void Split(std::string_view text, WordSink sink) const { SplitFrom(0, text, sink); }
+  void Split(std::string_view text, Regex::Allowance& allowance, WordSink sink) const {
+    SplitFrom(0, text, allowance, sink);
+  }
 
  private:
   struct Stage {
@@ -27,7 +29,7 @@ class PreTokenizer {
     std::optional<Regex> regex;
   };
 
-  void SplitFrom(size_t stage, std::string_view text, WordSink sink) const;
+  void SplitFrom(size_t stage, std::string_view text, Regex::Allowance& allowance, WordSink sink) const;
 
   std::vector<Stage> stages_;
 };

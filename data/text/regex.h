@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,8 +22,14 @@ class Regex {
     size_t end;
   };
 
-  // The first match at or after `from` in valid UTF-8. Throws InputError if the pattern backtracks without bound.
-  std::optional<Match> Find(std::string_view text, size_t from = 0) const;
+  // The steps that all the searches of one text may take: far more than a pattern needs that is linear in the text.
+  struct Allowance {
+    explicit Allowance(size_t text_bytes) : steps(20'000'000 + (100 * static_cast<int64_t>(text_bytes))) {}
+    int64_t steps;
+  };
+
+  // The first match at or after `from` in valid UTF-8. Throws InputError once the allowance is spent.
+  std::optional<Match> Find(std::string_view text, size_t from, Allowance& allowance) const;
 
  private:
   std::shared_ptr<pcre2_real_code_8> code_;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/parse_json.h"
 #include "base/pulse.h"
 #include "data/text/added_tokens.h"
 #include "data/text/bpe.h"
@@ -21,21 +22,29 @@ namespace {
 
 constexpr size_t kMaxTextBytes = size_t{1} << 30U;  // Positions in a word are 32-bit.
 
-struct TokenEntry {
-  std::string bytes;
-  bool special = false;
+// What each id decodes to.
+struct TokenTable {
+  struct Entry {
+    uint32_t place = 0;  // In `bytes`, whose first string is empty.
+    bool special = false;
+  };
+  StringList bytes;
+  std::vector<Entry> entries;
 };
 
-std::vector<TokenEntry> ListTokens(const TokenizerFile& file) {
-  std::vector<TokenEntry> tokens(std::ranges::max(file.vocabulary_ids) + 1);
+TokenTable ListTokens(const TokenizerFile& file) {
+  TokenTable table;
+  table.bytes.Add("");
+  table.entries.resize(std::ranges::max(file.vocabulary_ids) + 1);
+  std::string bytes;
   const auto set = [&](TokenId id, std::string_view spelling, bool special) {
-    if (std::cmp_greater_equal(id, tokens.size())) tokens.resize(id + 1);
-    if (!SpellingToBytes(spelling, tokens[id].bytes)) tokens[id].bytes = spelling;
-    tokens[id].special = special;
+    if (std::cmp_greater_equal(id, table.entries.size())) table.entries.resize(id + 1);
+    table.entries[id] = {.place = static_cast<uint32_t>(table.bytes.size()), .special = special};
+    table.bytes.Add(SpellingToBytes(spelling, bytes) ? bytes : spelling);
   };
   for (size_t i = 0; i < file.vocabulary.size(); ++i) set(file.vocabulary_ids[i], file.vocabulary[i], false);
   for (const AddedToken& token : file.added_tokens) set(token.id, token.content, token.special);
-  return tokens;
+  return table;
 }
 
 std::optional<TokenId> FindNamedToken(const TokenizerFile& file, const std::map<std::string, std::string>& named,
@@ -57,7 +66,7 @@ struct Tokenizer::Parts {
   bool nfc;
   PreTokenizer pre_tokenizer;
   Bpe bpe;
-  std::vector<TokenEntry> tokens;
+  TokenTable tokens;
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
   AddedTokenFinder added_to_raw_text;
@@ -69,10 +78,10 @@ Tokenizer Tokenizer::Load(const std::filesystem::path& folder) {
   if (std::filesystem::is_directory(folder) && !std::filesystem::exists(path)) {
     throw InputError(folder.string() + " has no tokenizer.json; Transformers' tokenizer.save_pretrained writes one");
   }
-  const std::string json = ReadText(path);
+  std::string json = ReadText(path, kMostJsonBytes);
   const std::map<std::string, std::string> named = ReadNamedTokens(folder);
   try {
-    TokenizerFile file = ParseTokenizerFile(json);
+    TokenizerFile file = ParseTokenizerFile(std::move(json));
     for (AddedToken& token : file.added_tokens) {
       if (token.normalized && file.nfc) token.content = ToNfc(token.content);
     }
@@ -100,8 +109,11 @@ Tokens Tokenizer::Encode(std::string_view text) const {
   }
   Tokens out;
   Bpe::Scratch scratch;
+  Regex::Allowance allowance(text.size());
   const auto encode_word = [&](std::string_view word) { parts_->bpe.Encode(word, scratch, out); };
-  const auto encode_normalized = [&](std::string_view piece) { parts_->pre_tokenizer.Split(piece, encode_word); };
+  const auto encode_normalized = [&](std::string_view piece) {
+    parts_->pre_tokenizer.Split(piece, allowance, encode_word);
+  };
   parts_->added_to_raw_text.Split(text, out, [&](std::string_view piece) {
     const std::string composed = parts_->nfc ? ToNfc(piece) : "";
     parts_->added_to_normalized_text.Split(parts_->nfc ? composed : piece, out, encode_normalized);
@@ -118,11 +130,11 @@ std::string Tokenizer::Decode(const Tokens& tokens, SpecialTokens special) const
 }
 
 std::string_view Tokenizer::TokenBytes(TokenId id) const {
-  return id >= 0 && id < size() ? parts_->tokens[id].bytes : std::string_view();
+  return id >= 0 && id < size() ? parts_->tokens.bytes[parts_->tokens.entries[id].place] : std::string_view();
 }
 
-bool Tokenizer::IsSpecial(TokenId id) const { return id >= 0 && id < size() && parts_->tokens[id].special; }
-int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->tokens.size()); }
+bool Tokenizer::IsSpecial(TokenId id) const { return id >= 0 && id < size() && parts_->tokens.entries[id].special; }
+int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->tokens.entries.size()); }
 std::optional<TokenId> Tokenizer::bos_id() const { return parts_->bos; }
 std::optional<TokenId> Tokenizer::eos_id() const { return parts_->eos; }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "data/text/jinja/parser.h"
 
 namespace reins {
 namespace {
@@ -25,7 +26,7 @@ void AddNamedTokens(const Json& config, std::map<std::string, std::string>& toke
 
 std::optional<TemplateSource> ReadTemplateFile(const std::filesystem::path& path) {
   if (!std::filesystem::exists(path)) return std::nullopt;
-  return TemplateSource{.name = path.string(), .text = ReadText(path)};
+  return TemplateSource{.name = path.string(), .text = ReadText(path, jinja::kMaxSourceBytes)};
 }
 
 ChatTemplateSources ReadTemplateKey(const std::filesystem::path& path) {

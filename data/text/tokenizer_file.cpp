@@ -1,124 +1,114 @@
 #include "data/text/tokenizer_file.h"
 
 #include <absl/strings/str_cat.h>
+#include <simdjson.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/parse_json.h"
+#include "data/text/unicode.h"
 
 namespace reins {
 namespace {
 
-constexpr size_t kMaxNesting = 32;
-constexpr int64_t kMaxTokenId = 1 << 24;
+namespace ondemand = simdjson::ondemand;
+
+constexpr uint64_t kMaxTokenId = 1U << 22U;  // And the most tokens, and the most merges.
+// Each is looked for at every byte of the text, in a tree that has a node for each of their bytes.
+constexpr size_t kMaxAddedTokenBytes = 256;
+constexpr size_t kMaxAddedMib = 4;
+constexpr size_t kMaxStages = 32;  // Each is a compiled pattern, and a level of recursion.
 
 // What ByteLevel means by use_regex: GPT-2's words.
 constexpr const char* kGpt2Pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-TokenId ToTokenId(const Json& id) {
-  if (!id.is_number_unsigned() || id.get<uint64_t>() > kMaxTokenId) {
-    throw InputError(absl::StrCat("the token id ", id.dump(), " is not a whole number from 0 to ", kMaxTokenId));
-  }
-  return id.get<TokenId>();
+std::string Excerpt(std::string_view text) {
+  constexpr size_t kLongest = 100;
+  return ReplaceBrokenUtf8(text.substr(0, kLongest));
 }
 
-// Streams model.vocab and model.merges, which are nearly all of the file, into `file`, and the rest into a tree.
-class Reader final : public Json::json_sax_t {
- public:
-  Reader(TokenizerFile& file, Json& settings) : file_(&file), settings_(&settings) {}
+[[noreturn]] void RefuseId(std::string_view id) {
+  throw InputError(absl::StrCat("the token id ", Excerpt(id), " is not a whole number from 0 to ", kMaxTokenId));
+}
 
-  bool null() override { return Scalar(nullptr); }
-  bool boolean(bool value) override { return Scalar(value); }
-  bool number_integer(int64_t value) override { return Scalar(value); }
-  bool number_unsigned(uint64_t value) override { return Scalar(value); }
-  bool number_float(double value, const std::string& /*text*/) override { return Scalar(value); }
-  bool binary(Json::binary_t& /*value*/) override { return false; }
+[[noreturn]] void RefuseMerge(const TokenizerFile& file) {
+  throw InputError(absl::StrCat("merge ", (file.merges.size() / 2) + 1, " is not a pair of tokens"));
+}
 
-  bool string(std::string& value) override {
-    if (table_ != Table::kMerges) return Scalar(value);
-    const size_t space = value.find(' ');
-    if (table_depth_ > 1) {
-      file_->merges.Add(value);
-    } else if (space == std::string::npos) {
-      throw InputError("the merge '" + value + "' is not a pair of tokens");
-    } else if (!value.starts_with("#version")) {
-      file_->merges.Add(std::string_view(value).substr(0, space));
-      file_->merges.Add(std::string_view(value).substr(space + 1));
+void ReadVocabulary(ondemand::object vocabulary, TokenizerFile& file) {
+  for (ondemand::field entry : vocabulary) {
+    if (file.vocabulary.size() > kMaxTokenId) throw InputError(absl::StrCat("more than ", kMaxTokenId, " tokens"));
+    file.vocabulary.Add(entry.unescaped_key());
+    const std::string_view written = entry.value().raw_json_token();
+    uint64_t id = 0;
+    if (entry.value().get(id) != simdjson::SUCCESS || id > kMaxTokenId) RefuseId(written);
+    file.vocabulary_ids.push_back(static_cast<TokenId>(id));
+  }
+}
+
+// Each is ["a", "b"], or in older files "a b".
+void ReadMerges(ondemand::array merges, TokenizerFile& file) {
+  for (ondemand::value merge : merges) {
+    if (file.merges.size() / 2 > kMaxTokenId) throw InputError(absl::StrCat("more than ", kMaxTokenId, " merges"));
+    std::array<std::string_view, 2> pair;
+    size_t count = 0;
+    if (const ondemand::json_type type = merge.type(); type == ondemand::json_type::array) {
+      for (ondemand::value token : merge.get_array()) {
+        if (count == pair.size() || token.get(pair[count++]) != simdjson::SUCCESS) RefuseMerge(file);
+      }
+    } else if (type == ondemand::json_type::string) {
+      const std::string_view text = merge.get_string();
+      if (text.starts_with("#version")) continue;
+      if (const size_t space = text.find(' '); space != std::string_view::npos) {
+        pair = {text.substr(0, space), text.substr(space + 1)};
+        count = pair.size();
+      }
     }
-    return true;
+    if (count != pair.size()) RefuseMerge(file);
+    for (const std::string_view token : pair) file.merges.Add(token);
   }
+}
 
-  bool key(std::string& name) override {
-    key_ = name;
-    return true;
-  }
-
-  bool start_object(size_t /*size*/) override { return Open(Json::value_t::object); }
-  bool start_array(size_t /*size*/) override { return Open(Json::value_t::array); }
-  bool end_object() override { return Close(); }
-  bool end_array() override { return Close(); }
-
-  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
-    throw InputError(absl::StrCat("not valid JSON: ", error.what()));
-  }
-
- private:
-  enum class Table : uint8_t { kNone, kVocabulary, kMerges };
-
-  Json& Place(Json value) {
-    if (open_.empty()) return *settings_ = std::move(value);
-    Json& parent = *open_.back();
-    return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[key_] = std::move(value);
-  }
-
-  bool Scalar(Json value) {
-    if (table_ == Table::kMerges) throw InputError("the merge " + value.dump() + " is not a pair of tokens");
-    if (table_ == Table::kVocabulary) {
-      file_->vocabulary.Add(key_);
-      file_->vocabulary_ids.push_back(ToTokenId(value));
-    } else {
-      Place(std::move(value));
+// Streams model.vocab and model.merges, which are nearly all of the file, into `file`. Returns the text without them.
+std::string TakeTables(const std::string& json, TokenizerFile& file) {
+  ondemand::parser parser;
+  ondemand::document document = parser.iterate(json.data(), json.size(), json.capacity());
+  std::string rest;
+  const char* copied = json.data();
+  for (ondemand::field part : document.get_object()) {
+    if (part.unescaped_key().value() != "model" || part.value().type() != ondemand::json_type::object) continue;
+    for (ondemand::field setting : part.value().get_object()) {
+      const std::string_view name = setting.unescaped_key();
+      ondemand::value& value = setting.value();
+      const char* start = value.raw_json_token().data();
+      if (name == "vocab" && value.type() == ondemand::json_type::object) {
+        ReadVocabulary(value.get_object(), file);
+      } else if (name == "merges" && value.type() == ondemand::json_type::array) {
+        ReadMerges(value.get_array(), file);
+      } else {
+        continue;
+      }
+      rest.append(copied, start).append("null");
+      copied = document.current_location();
     }
-    return true;
   }
+  return rest.append(copied, json.data() + json.size());
+}
 
-  bool Open(Json::value_t type) {
-    if (table_ == Table::kNone && open_.size() == 2) {
-      if (key_ == "vocab" && type == Json::value_t::object) table_ = Table::kVocabulary;
-      if (key_ == "merges" && type == Json::value_t::array) table_ = Table::kMerges;
-    }
-    if (table_ != Table::kNone) {
-      ++table_depth_;
-    } else if (open_.size() < kMaxNesting) {
-      open_.push_back(&Place(type));
-    } else {
-      throw InputError(absl::StrCat("nested more than ", kMaxNesting, " deep"));
-    }
-    return true;
+Json ReadSettings(std::string json, TokenizerFile& file) {
+  json.reserve(json.size() + simdjson::SIMDJSON_PADDING);
+  try {
+    return ParseJson(TakeTables(json, file), "the file, its vocab and merges aside,");
+  } catch (const simdjson::simdjson_error& error) {
+    ParseJson(json, "the file");  // Which says where the fault is.
+    throw InputError(absl::StrCat("not laid out as a tokenizer: ", error.what()));
   }
-
-  bool Close() {
-    if (table_ == Table::kNone) {
-      open_.pop_back();
-    } else if (file_->merges.size() % 2 != 0) {
-      throw InputError(absl::StrCat("merge ", (file_->merges.size() + 1) / 2, " is not a pair of tokens"));
-    } else if (--table_depth_ == 0) {
-      table_ = Table::kNone;
-    }
-    return true;
-  }
-
-  TokenizerFile* file_;
-  Json* settings_;
-  std::vector<Json*> open_;
-  std::string key_;
-  Table table_ = Table::kNone;
-  int table_depth_ = 0;
-};
+}
 
 [[noreturn]] void Refuse(const std::string& part, const char* implemented) {
-  throw InputError(absl::StrCat(part, " is not implemented; Reins reads ", implemented));
+  throw InputError(absl::StrCat(Excerpt(part), " is not implemented; Reins reads ", implemented));
 }
 
 Json Member(const Json& object, const char* key) { return object.value(key, Json()); }
@@ -168,6 +158,9 @@ void ReadPreTokenizer(const Json& stage, TokenizerFile& file, bool& byte_level) 
   const std::string type = TypeOf(stage);
   // Later stages would see the byte-level alphabet in place of the text.
   if (byte_level) Refuse("the pre-tokenizer " + type + " after ByteLevel", "pipelines that end in ByteLevel");
+  if (file.split_rules.size() == kMaxStages) {
+    throw InputError(absl::StrCat("the pre-tokenizer has more than ", kMaxStages, " stages"));
+  }
   if (type == "Sequence") {
     for (const Json& part : stage.at("pretokenizers")) ReadPreTokenizer(part, file, byte_level);
   } else if (type == "Split") {
@@ -184,7 +177,9 @@ void ReadPreTokenizer(const Json& stage, TokenizerFile& file, bool& byte_level) 
 }
 
 AddedToken ReadAddedToken(const Json& token) {
-  return {.id = ToTokenId(token.at("id")),
+  const Json& id = token.at("id");
+  if (!id.is_number_unsigned() || id.get<uint64_t>() > kMaxTokenId) RefuseId(id.dump());
+  return {.id = id.get<TokenId>(),
           .content = token.at("content").get<std::string>(),
           .special = token.value("special", false),
           .lstrip = token.value("lstrip", false),
@@ -193,15 +188,25 @@ AddedToken ReadAddedToken(const Json& token) {
           .normalized = token.value("normalized", false)};
 }
 
+void ReadAddedTokens(const Json& tokens, TokenizerFile& file) {
+  size_t bytes = 0;
+  for (const Json& token : tokens) {
+    const AddedToken& added = file.added_tokens.emplace_back(ReadAddedToken(token));
+    if (added.content.size() > kMaxAddedTokenBytes) {
+      throw InputError(absl::StrCat("the added token ", added.id, " is longer than ", kMaxAddedTokenBytes, " bytes"));
+    }
+    bytes += added.content.size();
+  }
+  if (bytes > kMaxAddedMib << 20U) throw InputError(absl::StrCat("the added tokens exceed ", kMaxAddedMib, " MiB"));
+}
+
 }  // namespace
 
 // Truncation, padding and the post-processor are not read: Reins asks for none of them.
-TokenizerFile ParseTokenizerFile(std::string_view json) {
+TokenizerFile ParseTokenizerFile(std::string json) {
   TokenizerFile file;
+  const Json settings = ReadSettings(std::move(json), file);
   try {
-    Json settings;
-    Reader reader(file, settings);
-    Json::sax_parse(json, &reader);
     ReadModel(settings.at("model"), file);
     ReadNormalizer(Member(settings, "normalizer"), file);
     bool byte_level = false;
@@ -209,7 +214,7 @@ TokenizerFile ParseTokenizerFile(std::string_view json) {
     if (!byte_level) Refuse("a pre-tokenizer without ByteLevel", "byte-level BPE");
     const std::string decoder = TypeOf(Member(settings, "decoder"));
     if (decoder != "ByteLevel") Refuse("the decoder " + decoder, "ByteLevel");
-    for (const Json& token : Member(settings, "added_tokens")) file.added_tokens.push_back(ReadAddedToken(token));
+    ReadAddedTokens(Member(settings, "added_tokens"), file);
   } catch (const Json::exception& error) {
     throw InputError(absl::StrCat("not laid out as a tokenizer: ", error.what()));
   }

@@ -29,12 +29,12 @@ struct SplitRule {
   bool add_prefix_space = false;
 };
 
-// Strings laid end to end, since a vocabulary has too many to allocate one by one.
+// Strings laid end to end, since a vocabulary has too many to allocate one by one. Under 4 GiB in all.
 class StringList {
  public:
   void Add(std::string_view text) {
     bytes_.append(text);
-    bounds_.push_back(bytes_.size());
+    bounds_.push_back(static_cast<uint32_t>(bytes_.size()));
   }
   size_t size() const { return bounds_.size() - 1; }
   std::string_view operator[](size_t index) const {
@@ -43,7 +43,7 @@ class StringList {
 
  private:
   std::string bytes_;
-  std::vector<size_t> bounds_{0};
+  std::vector<uint32_t> bounds_{0};
 };
 
 // What a tokenizer.json says. Tokens are spelled as in the file, in the byte-level alphabet.
@@ -59,6 +59,6 @@ struct TokenizerFile {
 };
 
 // Throws InputError for a damaged file, and for any part that is not implemented, by name.
-TokenizerFile ParseTokenizerFile(std::string_view json);
+TokenizerFile ParseTokenizerFile(std::string json);
 
 }  // namespace reins

@@ -103,7 +103,7 @@ TEST_F(TextTest, WhatIsNotImplementedOrDamagedIsRefusedByName) {
            {"type": "Split", "pattern": {"Regex": "\\h"}, "behavior": "Isolated"}, {"type": "ByteLevel"}]}})",
        "'\\h'"},
       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
-      {R"({"x": )" + std::string(40, '[') + std::string(40, ']') + "}", "nested"},
+      {R"({"x": )" + std::string(101, '[') + std::string(101, ']') + "}", "nested"},
   };
   for (const auto& test : cases) {
     EXPECT_THAT([&] { Load(test.first); },
