@@ -13,15 +13,13 @@ namespace {
 
 class Evaluator {
  public:
-  explicit Evaluator(const History& data) : variables_{{"data", &data}} {}
+  Evaluator(const History& data, Budget budget) : variables_{{"data", &data}}, budget_(budget) {}
 
   const std::optional<Value>& first_compared() const { return first_compared_; }
 
   Value Evaluate(const Expression& node) {
     Value value = Dispatch(node);
-    // Strings are copied, so a long one costs as much as the many numbers that would fit in it.
-    const auto* text = value.If<std::string>();
-    budget_.Spend(1 + (text == nullptr ? 0 : text->size() / sizeof(Value)));
+    budget_.SpendOn(value);
     return value;
   }
 
@@ -71,12 +69,16 @@ class Evaluator {
         for (size_t i = 0; i < values.size(); ++i) arguments.emplace_back(node.words[i + 1], std::move(values[i]));
         return CallFunction(node.words[0], arguments, budget_);
       }
-      default:
-        return MakeList(std::move(values));
+      default: {
+        Values list;
+        for (Value& value : values) budget_.Append(list, std::move(value));
+        return MakeList(std::move(list));
+      }
     }
   }
 
-  Value Variable(const std::string& name) const {
+  Value Variable(const std::string& name) {
+    budget_.Spend(variables_.size() / 8);
     for (auto variable = variables_.rbegin(); variable != variables_.rend(); ++variable) {
       if (variable->first == name) return variable->second;
     }
@@ -99,8 +101,9 @@ class Evaluator {
     if (names.size() > 1 && (item.If<List>() == nullptr || Length(item) != std::ssize(names))) {
       throw Error(absl::StrCat("cannot unpack ", Show(item), " into ", names.size(), " names"));
     }
-    for (int64_t i = 0; i < std::ssize(names); ++i)
-      variables_.emplace_back(names[i], names.size() > 1 ? Index(item, i) : item);
+    for (int64_t i = 0; i < std::ssize(names); ++i) {
+      budget_.SpendOn(variables_.emplace_back(names[i], names.size() > 1 ? Index(item, i) : item).second);
+    }
   }
 
   Value Comprehend(const Expression& node) {
@@ -111,7 +114,7 @@ class Evaluator {
     for (const Value& item : *items) {
       Bind(node.words, item);
       if (std::all_of(node.operands.begin() + 2, node.operands.end(), holds))
-        results.push_back(Evaluate(node.operands[0]));
+        budget_.Append(results, Evaluate(node.operands[0]));
       variables_.resize(outer);
     }
     return MakeList(std::move(results));
@@ -124,9 +127,9 @@ class Evaluator {
 
 }  // namespace
 
-Verdict RunCheck(std::string_view check, const History& data) {
+Verdict RunCheck(std::string_view check, const History& data, Budget budget) {
   try {
-    Evaluator evaluator(data);
+    Evaluator evaluator(data, budget);
     const Value result = evaluator.Evaluate(Parse(check));
     const bool passed = IsTrue(result);
     return {passed, Show(evaluator.first_compared().value_or(result)), passed ? "" : "the condition is false"};

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "algorithms/checks/history.h"
+#include "algorithms/checks/value.h"
 
 namespace reins::checks {
 
@@ -18,6 +19,6 @@ struct Verdict {
 };
 
 // A check that is malformed, or cannot be worked out, fails with that as its message.
-Verdict RunCheck(std::string_view check, const History& data);
+Verdict RunCheck(std::string_view check, const History& data, Budget budget = Budget());
 
 }  // namespace reins::checks

@@ -120,8 +120,10 @@ Value Sum(const Values& arguments, Budget& budget) {
 }
 
 Value SortedList(const Values& arguments, Budget& budget) {
-  Values items = *Items(arguments[0], budget);
-  for (const Value& item : items) {
+  const List unsorted = Items(arguments[0], budget);
+  Values items;
+  for (const Value& item : *unsorted) {
+    budget.Append(items, item);
     if (item.If<std::string>() == nullptr && std::isnan(NumberOf(item)))
       throw Error("cannot sort a list that holds nan");
   }
@@ -136,7 +138,7 @@ Value Range(const Values& arguments, Budget& budget) {
   if (!start || !end) throw Error("range takes whole numbers");
   if (*end > *start) budget.Spend(static_cast<uint64_t>(*end) - static_cast<uint64_t>(*start));
   Values items;
-  for (int64_t item = *start; item < *end; ++item) items.emplace_back(item);
+  for (int64_t item = *start; item < *end; ++item) budget.Append(items, item);
   return MakeList(std::move(items));
 }
 
@@ -209,6 +211,7 @@ Value CallFunction(const std::string& name, const CallArguments& arguments, Budg
     const auto key = [](std::string* text, const auto& entry) { *text += entry.first; };
     throw Error(absl::StrCat("there is no function ", name, "; use ", absl::StrJoin(Functions(), ", ", key)));
   }
+  budget.Spend(function->second.parameters.size() * 4);  // Binding them is slow.
   return function->second.call(Bind(name, function->second.parameters, arguments), budget);
 }
 
@@ -224,7 +227,11 @@ Value CallMethod(const std::string& name, const Value& dict, const Values& argum
   Values items = *Items(dict, budget);
   for (Value& item : items) {
     if (name == "values") item = Index(dict, item);
-    if (name == "items") item = MakeList({item, Index(dict, item)});
+    if (name != "items") continue;
+    Values pair;
+    budget.Append(pair, item);
+    budget.Append(pair, Index(dict, item));
+    item = MakeList(std::move(pair));
   }
   return MakeList(std::move(items));
 }

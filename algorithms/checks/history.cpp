@@ -15,8 +15,12 @@ namespace reins::checks {
 namespace {
 
 namespace fs = std::filesystem;
-// Not Json, which scans for each key: a series may have a million.
 using Document = nlohmann::json;
+
+constexpr size_t kMostFileBytes = size_t{1} << 30U;
+constexpr size_t kMostLineBytes = size_t{1} << 20U;
+constexpr size_t kMostMetrics = 100'000;
+constexpr size_t kMostNameBytes = 1024;
 
 // Python writes NaN, Infinity and -Infinity, which JSON lacks. As strings, they parse.
 std::string QuoteWords(absl::string_view text) {
@@ -43,11 +47,13 @@ std::optional<double> NumberInText(const std::string& text) {
   return absl::SimpleAtod(text, &number) ? std::optional(number) : std::nullopt;
 }
 
-// Reins logs null for a value that is not finite.
-std::optional<double> NumberOf(const Document& value) {
-  if (value.is_number()) return value.get<double>();
-  if (value.is_null()) return NAN;
-  return value.is_string() ? NumberInText(value.get<std::string>()) : std::nullopt;
+Series& SeriesOf(const std::string& name, const std::string& place, History& history) {
+  if (name.size() > kMostNameBytes) {
+    throw InputError(absl::StrCat(place, ": a metric's name is longer than ", kMostNameBytes, " bytes"));
+  }
+  Series& series = history[name];
+  if (history.size() > kMostMetrics) throw InputError(absl::StrCat(place, ": more than ", kMostMetrics, " metrics"));
+  return series;
 }
 
 double Require(std::optional<double> number, const std::string& place, const std::string& name) {
@@ -55,8 +61,40 @@ double Require(std::optional<double> number, const std::string& place, const std
   return *number;
 }
 
-// Takes a line's values as the parser finds them. A long run has too many lines to build a document of each.
-class LineParser final : public Document::json_sax_t {
+// Takes values as the parser finds them: a long run has too many to build a document of.
+class NumberParser : public Document::json_sax_t {
+ public:
+  bool null() final { return Value(NAN); }  // Reins logs null for a value that is not finite.
+  bool boolean(bool) final { return Value(std::nullopt); }
+  bool number_integer(int64_t value) override { return Value(static_cast<double>(value)); }
+  bool number_unsigned(uint64_t value) override { return Value(static_cast<double>(value)); }
+  bool number_float(double value, const std::string&) final { return Value(value); }
+  bool string(std::string& value) final { return Value(NumberInText(value)); }
+  bool binary(binary_t&) final { return false; }
+  bool end_object() final { return Leave(); }
+  bool end_array() final { return Leave(); }
+  bool parse_error(size_t, const std::string&, const Document::exception&) final { return false; }
+
+ protected:
+  // Nothing for what is not a number.
+  virtual bool Value(std::optional<double> value) = 0;
+
+  int depth() const { return depth_; }
+  bool Enter() {
+    ++depth_;
+    return true;
+  }
+
+ private:
+  bool Leave() {
+    --depth_;
+    return true;
+  }
+
+  int depth_ = 0;
+};
+
+class LineParser final : public NumberParser {
  public:
   static StepLine Parse(std::string_view text) {
     LineParser parser;
@@ -65,26 +103,18 @@ class LineParser final : public Document::json_sax_t {
     return std::move(parser.line_);
   }
 
-  bool null() override { return Value(NAN); }
-  bool boolean(bool) override { return Value(std::nullopt); }
   bool number_integer(int64_t value) override { return Whole(value); }
   bool number_unsigned(uint64_t value) override { return Whole(value); }
-  bool number_float(double value, const std::string&) override { return Value(value); }
-  bool string(std::string& value) override { return Value(NumberInText(value)); }
-  bool binary(binary_t&) override { return false; }
-  bool start_object(size_t) override { return Enter(); }
-  bool start_array(size_t) override { return Enter(); }
-  bool end_object() override { return Leave(); }
-  bool end_array() override { return Leave(); }
+  bool start_object(size_t) override { return Value(std::nullopt) && Enter(); }
+  bool start_array(size_t) override { return Value(std::nullopt) && Enter(); }
   bool key(std::string& name) override {
-    if (depth_ == 1) name_ = name;
+    if (depth() == 1) name_ = name;
     return true;
   }
-  bool parse_error(size_t, const std::string&, const Document::exception&) override { return false; }
 
  private:
-  bool Value(std::optional<double> value) {
-    if (depth_ == 1) line_.values.emplace_back(std::move(name_), value);
+  bool Value(std::optional<double> value) override {
+    if (depth() == 1) line_.values.emplace_back(std::move(name_), value);
     name_.clear();
     return true;
   }
@@ -93,19 +123,56 @@ class LineParser final : public Document::json_sax_t {
     line_.step = static_cast<int64_t>(value);
     return true;
   }
-  bool Enter() {
-    Value(std::nullopt);
-    ++depth_;
-    return true;
-  }
-  bool Leave() {
-    --depth_;
-    return true;
-  }
 
   StepLine line_;
   std::string name_;
-  int depth_ = 0;
+};
+
+// NeMo RL's file: an object of metrics, each an object of steps.
+class MergedParser final : public NumberParser {
+ public:
+  static History Parse(const std::string& text, const std::string& file) {
+    // Most files need no quoting, which copies them.
+    for (const bool quotes : {false, true}) {
+      MergedParser parser(file);
+      const std::string quoted = quotes ? QuoteWords(text) : "";
+      if (Document::sax_parse(std::string_view(quotes ? quoted : text), &parser)) return std::move(parser.history_);
+    }
+    MergedParser(file).Refuse(" is not a JSON object");
+  }
+
+  bool start_object(size_t) override { return depth() < 2 ? Enter() : Value(std::nullopt); }
+  bool start_array(size_t) override { return Value(std::nullopt); }
+  bool key(std::string& name) override {
+    if (depth() == 1) {
+      series_ = &SeriesOf(name, file_, history_);
+      name_ = name;
+    } else if (!absl::SimpleAtoi(name, &step_)) {
+      Refuse(absl::StrCat(": ", name_, " has the step \"", name.substr(0, kMostNameBytes), "\""));
+    }
+    return true;
+  }
+
+ private:
+  explicit MergedParser(std::string file) : file_(std::move(file)) {}
+
+  bool Value(std::optional<double> value) override {
+    if (depth() == 0) Refuse(" is not a JSON object");
+    if (depth() == 1) Refuse(absl::StrCat(": ", name_, " does not map steps to values"));
+    series_->insert_or_assign(series_->end(), step_, Require(value, file_, name_));
+    return true;
+  }
+
+  [[noreturn]] void Refuse(const std::string& problem) const {
+    throw InputError(absl::StrCat(file_, problem, R"(; give a log folder, a metrics.jsonl, or JSON such as )",
+                                  R"({"train/loss": {"1": 0.52, "2": 0.47}})"));
+  }
+
+  std::string file_;
+  History history_;
+  std::string name_;
+  Series* series_ = nullptr;
+  int64_t step_ = 0;
 };
 
 void AddLines(const std::string& text, const fs::path& file, History& history) {
@@ -113,34 +180,15 @@ void AddLines(const std::string& text, const fs::path& file, History& history) {
   for (const absl::string_view source : absl::StrSplit(text, '\n')) {
     const std::string place = absl::StrCat(file.string(), ":", ++number);
     if (absl::StripAsciiWhitespace(source).empty()) continue;
+    if (source.size() > kMostLineBytes) throw InputError(place + " is longer than 1 MiB");
     const StepLine line = ParseStepLine({source.data(), source.size()});
     if (!line.is_json && source.data() + source.size() == text.data() + text.size()) break;
     if (!line.step) throw InputError(place + " is not a JSON object with a whole `step`");
     for (const auto& [name, value] : line.values) {
-      Series& series = history[name];
+      Series& series = SeriesOf(name, place, history);
       series.insert_or_assign(series.end(), *line.step, Require(value, place, name));
     }
   }
-}
-
-History ReadMerged(const std::string& text, const std::string& file) {
-  const auto refuse = [&](const std::string& problem) {
-    return InputError(absl::StrCat(file, problem, R"(; give a log folder, a metrics.jsonl, or JSON such as )",
-                                   R"({"train/loss": {"1": 0.52, "2": 0.47}})"));
-  };
-  const Document document = Document::parse(QuoteWords(text), nullptr, /*allow_exceptions=*/false);
-  if (!document.is_object()) throw refuse(" is not a JSON object");
-  History history;
-  for (const auto& [name, values] : document.get_ref<const Document::object_t&>()) {
-    if (!values.is_object()) throw refuse(absl::StrCat(": ", name, " does not map steps to values"));
-    Series& series = history[name];
-    for (const auto& [key, value] : values.get_ref<const Document::object_t&>()) {
-      int64_t step = 0;
-      if (!absl::SimpleAtoi(key, &step)) throw refuse(absl::StrCat(": ", name, " has the step \"", key, "\""));
-      series[step] = Require(NumberOf(value), file, name);
-    }
-  }
-  return history;
 }
 
 }  // namespace
@@ -176,14 +224,14 @@ History ReadHistory(const fs::path& path) {
   History history;
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
     for (const fs::path& launch : LaunchesIn(path)) {
-      AddLines(ReadText(launch / kMetricsFile), launch / kMetricsFile, history);
+      AddLines(ReadText(launch / kMetricsFile, kMostFileBytes), launch / kMetricsFile, history);
     }
     return history;
   }
-  const std::string text = ReadText(path);
-  const absl::string_view start = absl::StripLeadingAsciiWhitespace(text);
+  const std::string text = ReadText(path, kMostFileBytes);
+  const absl::string_view start = absl::StripLeadingAsciiWhitespace(text).substr(0, kMostLineBytes);
   if (path.extension() != ".jsonl" && !ParseStepLine(std::string(start.substr(0, start.find('\n')))).step) {
-    return ReadMerged(text, path);
+    return MergedParser::Parse(text, path);
   }
   AddLines(text, path, history);
   return history;

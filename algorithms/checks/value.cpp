@@ -13,7 +13,10 @@
 namespace reins::checks {
 namespace {
 
-constexpr uint64_t kMostOperations = 20'000'000;
+uint64_t Weight(const Value& value) {
+  const auto* text = value.If<std::string>();
+  return 1 + (text == nullptr ? 0 : text->size() / sizeof(Value));
+}
 
 bool IsNumber(const Value& value) { return value.If<double>() != nullptr || WholeNumber(value); }
 
@@ -80,7 +83,7 @@ long double Exact(const Value& number) {
 }
 
 bool Equal(const Value& left, const Value& right, Budget& budget) {
-  budget.Spend(1);
+  budget.SpendOn(left);
   if (IsNumber(left) && IsNumber(right)) return Exact(left) == Exact(right);
   if (left.index() != right.index()) return false;
   if (const auto* list = left.If<List>()) {
@@ -100,6 +103,7 @@ bool Contains(const Value& container, const Value& item, Budget& budget) {
     return std::ranges::any_of(**list, [&](const Value& other) { return Equal(item, other, budget); });
   }
   if (container.If<std::string>() != nullptr && item.If<std::string>() != nullptr) {
+    budget.Spend(Weight(container) * Weight(item));
     return container.If<std::string>()->find(*item.If<std::string>()) != std::string::npos;
   }
   return Find(container, item).has_value();
@@ -115,10 +119,20 @@ int64_t Position(const Value& index, int64_t size) {
 }  // namespace
 
 void Budget::Spend(uint64_t operations) {
-  if (operations > kMostOperations - spent_) {
-    throw Error(absl::StrCat("the check takes more than ", kMostOperations, " operations"));
+  if (operations > most_operations_ - spent_) {
+    throw Error(absl::StrCat("the check takes more than ", most_operations_, " operations"));
   }
   spent_ += operations;
+}
+
+void Budget::SpendOn(const Value& value) { Spend(Weight(value)); }
+
+void Budget::Append(Values& list, Value item) {
+  kept_ += Weight(item);
+  if (kept_ > most_operations_ / 4) {
+    throw Error(absl::StrCat("the check's lists hold more than ", most_operations_ / 4, " items"));
+  }
+  list.push_back(std::move(item));
 }
 
 Value MakeList(Values items) { return std::make_shared<const Values>(std::move(items)); }
@@ -165,9 +179,9 @@ int64_t Length(const Value& value) {
 List Items(const Value& value, Budget& budget) {
   Values keys;
   if (const auto* series = value.If<const Series*>()) {
-    for (const auto& [step, number] : **series) keys.emplace_back(absl::StrCat(step));
+    for (const auto& [step, number] : **series) budget.Append(keys, absl::StrCat(step));
   } else if (const auto* history = value.If<const History*>()) {
-    for (const auto& [name, values] : **history) keys.emplace_back(name);
+    for (const auto& [name, values] : **history) budget.Append(keys, name);
   } else if (value.If<List>() == nullptr) {
     throw Error("cannot go through " + Show(value));
   }
@@ -212,7 +226,10 @@ Value Slice(const Value& list, const Value& start, const Value& end, Budget& bud
     return index.If<std::monostate>() != nullptr ? absent : std::clamp<int64_t>(Position(index, size), 0, size);
   };
   const int64_t first = bound(start, 0);
-  return MakeList({items->begin() + first, items->begin() + std::max(first, bound(end, size))});
+  const int64_t last = bound(end, size);
+  Values slice;
+  for (int64_t i = first; i < last; ++i) budget.Append(slice, (*items)[i]);
+  return MakeList(std::move(slice));
 }
 
 Value Calculate(std::string_view sign, const Value& left, const Value& right) {
@@ -228,6 +245,7 @@ Value Calculate(std::string_view sign, const Value& left, const Value& right) {
 bool Compare(std::string_view sign, const Value& left, const Value& right, Budget& budget) {
   if (sign == "in" || sign == "not in") return Contains(right, left, budget) == (sign == "in");
   if (sign == "==" || sign == "!=") return Equal(left, right, budget) == (sign == "==");
+  budget.SpendOn(left);
   const bool texts = left.If<std::string>() != nullptr && right.If<std::string>() != nullptr;
   const std::partial_ordering order =
       texts ? *left.If<std::string>() <=> *right.If<std::string>() : Exact(left) <=> Exact(right);

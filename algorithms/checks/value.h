@@ -31,10 +31,18 @@ struct Value : std::variant<std::monostate, bool, int64_t, double, std::string, 
 // Bounds the time and memory of one check.
 class Budget {
  public:
+  explicit Budget(uint64_t most_operations = 20'000'000) : most_operations_(most_operations) {}
+
   void Spend(uint64_t operations);
+  // An operation on `value`. Strings are copied, so a long one costs as much as the numbers that would fit in it.
+  void SpendOn(const Value& value);
+  // Adds to a list. All the lists that a check makes hold at most a quarter as many items as it has operations.
+  void Append(Values& list, Value item);
 
  private:
+  uint64_t most_operations_;
   uint64_t spent_ = 0;
+  uint64_t kept_ = 0;
 };
 
 Value MakeList(Values items);
