@@ -3,8 +3,12 @@ project(reins VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)
-include(cmake/Torch.cmake)
 include(cmake/Targets.cmake)
+if(REINS_FUZZ)
+  include(cmake/Fuzz.cmake)
+  return()
+endif()
+include(cmake/Torch.cmake)
 
 foreach(folder base spec proto data environments algorithms controller engine workers cli bench)
   add_subdirectory(${folder})

@@ -4,23 +4,28 @@
 #   make demo    Build, and train configs/quickstart.yaml
 #   make test    The C++ and Python tests
 #   make soak    Long fault and scale tests
+#   make fuzz    Fuzz the parsers, with sanitizers, in build-fuzz
 #   make lint    clang-format, clang-tidy, ruff and mypy
-#   make clean   Remove the build folder
+#   make clean   Remove the build folders
 #
 #   TORCH_DIR=/opt/libtorch   Use this libtorch, and download none to build
 #   CMAKE_FLAGS=-D...         More options for CMake
 #   JOBS=4                    Compilers at once (default: by cores and memory)
+#   FUZZ_SECONDS=600          For each target
+#   FUZZ_TARGETS="math json"  Default: all that have seeds in tests/fuzz/seeds
 
 REINS_DEPS ?= $(HOME)/.cache/reins
 export REINS_DEPS
 JOBS ?= $(shell scripts/build-jobs.sh)
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?= $(notdir $(wildcard tests/fuzz/seeds/*))
 
 VENV_BIN = $(REINS_DEPS)/venv/bin
 NINJA = ninja -C build -j $(JOBS)
 # OpenMP threads that spin for long make everything crawl once two programs share the cores.
 PYTEST = GOMP_SPINCOUNT=2000 REINS_BUILD_DIR=build "$(VENV_BIN)/python" -m pytest
 
-.PHONY: build demo test soak lint clean configure test-deps
+.PHONY: build demo test soak fuzz lint clean configure test-deps
 # Ninja does the parallel work, and apt and pip cannot run twice at once.
 .NOTPARALLEL:
 
@@ -40,6 +45,12 @@ soak: test-deps build
 	scripts/install-deps.sh soak
 	$(PYTEST) -m soak
 
+fuzz:
+	scripts/install-deps.sh build fuzz
+	CC=clang-19 CXX=clang++-19 cmake -B build-fuzz -G Ninja -DREINS_FUZZ=ON
+	ninja -C build-fuzz -j $(JOBS) reins-fuzz
+	echo $(FUZZ_TARGETS) | xargs -n 1 -P $(JOBS) tests/fuzz/run.sh build-fuzz/bin/reins-fuzz build-fuzz $(FUZZ_SECONDS)
+
 lint: configure
 	scripts/install-deps.sh torch test lint
 	git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' '*.proto' | xargs -0 clang-format-19 --dry-run --Werror
@@ -50,7 +61,7 @@ lint: configure
 	scripts/tidy.py -p build -j $(JOBS)
 
 clean:
-	rm -rf build
+	rm -rf build build-fuzz
 
 configure:
 	scripts/install-deps.sh build $(if $(TORCH_DIR),,torch)

@@ -1,4 +1,5 @@
 option(REINS_BUILD_TESTS "Build the tests" ON)
+option(REINS_FUZZ "Build only reins-fuzz, with Clang's libFuzzer and sanitizers" OFF)
 option(REINS_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -16,6 +16,6 @@ endfunction()
 
 reins_library(test_support SOURCES support/files.cpp USES reins_base)
 
-foreach(folder base spec data environments algorithms controller engine workers)
+foreach(folder base spec data environments algorithms controller engine workers fuzz)
   add_subdirectory(${folder})
 endforeach()
