@@ -6,20 +6,27 @@
 #include <functional>
 #include <vector>
 
+#include "base/clock.h"
 #include "spec/batch.h"
 #include "spec/generation.h"
 #include "spec/training.h"
 
 namespace reins {
 
+// Any thread may call it.
 class GenerationGroup {
  public:
   virtual ~GenerationGroup() = default;
 
   // The requests start together, so that batching does not depend on timing.
   virtual void Submit(const std::vector<GroupRequest>& requests) = 0;
-  // Waits for the next group to finish. Call it once for each request, except that a job may end with some unanswered.
-  virtual GeneratedGroup Next() = 0;
+  // One for each response of a conversation. Until one ends it, the conversation counts as a request in progress.
+  virtual void Continue(std::vector<NextTurn> turns) = 0;
+  // The groups and turns that have finished since the last call. It waits at most `patience` for one. A job may end
+  // with some requests unanswered.
+  virtual std::vector<GeneratedGroup> TakeFinished(Seconds patience) = 0;
+  // Cuts that wait short, or else the next one.
+  virtual void Interrupt() = 0;
   // Call it before the first request, and whenever the policy has changed. Requests that are submitted afterwards are
   // answered under the policy as it is now, or a later one. Those from before finish first, or carry on under the new
   // weights, as the config says. Colocated generators read the policy's own weights, so for them it does nothing.
@@ -58,6 +65,7 @@ struct Groups {
   GenerationGroup* generation = nullptr;
   ScoringGroup* reference = nullptr;
   TrainingGroup* value = nullptr;
+  ScoringGroup* reward = nullptr;  // It may be called while responses are being generated.
 };
 
 }  // namespace reins

@@ -33,6 +33,7 @@ class StandInEngine final : public Engine {
   EngineUsage Usage() const override { return {}; }
 
   void Submit(GroupRequest request) override { waiting_.push_back(std::move(request)); }
+  void Continue(NextTurn) override { throw InputError("stand-in workers answer once: set max_rollout_turns to 1"); }
   bool Generating() const override { return !waiting_.empty(); }
 
   std::vector<GeneratedGroup> Advance() override {

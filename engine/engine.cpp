@@ -62,6 +62,11 @@ class TorchEngine final : public Engine {
     scheduler_.Submit(std::move(request), WeightVersion());
   }
 
+  void Continue(NextTurn turn) override {
+    LimitsOf(Role::kPolicy).Check(turn, scheduler_.LengthBefore(turn));
+    scheduler_.Continue(std::move(turn));
+  }
+
   bool Generating() const override { return !scheduler_.Idle(); }
 
   std::vector<GeneratedGroup> Advance() override {

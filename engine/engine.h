@@ -83,8 +83,11 @@ class Engine {
 
   // Generation. Results repeat exactly if the same groups are submitted before the same Advance calls.
   virtual void Submit(GroupRequest request) = 0;
+  // For a conversation that awaits its next turn. Until then it does not count as generating, though it holds its
+  // cache: so unless the settings have trains_while_generating, it may only be ended once training has begun.
+  virtual void Continue(NextTurn turn) = 0;
   virtual bool Generating() const = 0;
-  // Runs one decode step, and returns the groups that have finished.
+  // Runs one decode step, and returns the groups and turns that have finished.
   virtual std::vector<GeneratedGroup> Advance() = 0;
 
   // Whether all ranks of this one's tensor group say yes. It does not wait for the device, so they can ask before each

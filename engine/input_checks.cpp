@@ -20,11 +20,11 @@ void CheckIds(const Tokens& tokens, int64_t vocab) {
   }
 }
 
-void CheckLength(const Tokens& prompt, int64_t continuation, int64_t limit) {
-  if (prompt.empty()) throw InputError("a prompt has no tokens; check the data and the chat template");
-  if (std::ssize(prompt) + continuation > limit) {
+void CheckLength(int64_t prompt, int64_t continuation, int64_t limit) {
+  if (prompt == 0) throw InputError("a prompt has no tokens; check the data and the chat template");
+  if (prompt + continuation > limit) {
     throw ConfigError("policy.max_total_sequence_length",
-                      absl::StrFormat("is %d, but a sample has %d tokens", limit, std::ssize(prompt) + continuation));
+                      absl::StrFormat("is %d, but a sample has %d tokens", limit, prompt + continuation));
   }
 }
 
@@ -59,7 +59,7 @@ void InputLimits::Check(const Batch& batch, size_t samples_together) const {
   for (const Sample& sample : batch.samples) {
     if (sample.prompt < 0 || sample.prompt >= std::ssize(batch.prompts)) throw InputError("a sample has no prompt");
     CheckIds(sample.tokens, vocab);
-    CheckLength(batch.prompts[sample.prompt], std::ssize(sample.tokens), sequence_length);
+    CheckLength(std::ssize(batch.prompts[sample.prompt]), std::ssize(sample.tokens), sequence_length);
     CheckImages(batch.ImagesOf(sample.prompt), batch.prompts[sample.prompt], sample.tokens, vision);
   }
   CheckColumns(batch.per_sample, std::ssize(batch.samples));
@@ -69,8 +69,14 @@ void InputLimits::Check(const Batch& batch, size_t samples_together) const {
 void InputLimits::Check(const GroupRequest& request) const {
   if (request.responses < 1 || request.max_new_tokens < 1) throw InputError("a request asks for no tokens");
   CheckIds(request.prompt, vocab);
-  CheckLength(request.prompt, request.max_new_tokens, sequence_length);
+  CheckIds(request.history, vocab);
+  CheckLength(std::ssize(request.prompt), std::ssize(request.history) + request.max_new_tokens, sequence_length);
   CheckImages(request.images, request.prompt, {}, vision);
+}
+
+void InputLimits::Check(const NextTurn& turn, int64_t length_before) const {
+  CheckIds(turn.observation, vocab);
+  CheckLength(length_before, std::ssize(turn.observation) + turn.max_new_tokens, sequence_length);
 }
 
 }  // namespace reins

@@ -6,7 +6,7 @@
 
 namespace reins {
 
-// Kernels trust token ids and positions, so everything that reaches the engine is held to these. Both throw InputError.
+// Kernels trust token ids and positions, so everything that reaches the engine is held to these. All throw InputError.
 struct InputLimits {
   int64_t vocab = 0;
   int64_t sequence_length = 0;
@@ -14,6 +14,7 @@ struct InputLimits {
 
   void Check(const Batch& batch, size_t samples_together = 1) const;
   void Check(const GroupRequest& request) const;
+  void Check(const NextTurn& turn, int64_t length_before) const;
 };
 
 }  // namespace reins

@@ -14,7 +14,8 @@ static_assert(proto::GeneratedChunk::STOP_TOKEN == static_cast<int>(StopReason::
               proto::GeneratedChunk::STOP_STRING == static_cast<int>(StopReason::kStopString) &&
               proto::GeneratedChunk::LENGTH == static_cast<int>(StopReason::kLength));
 static_assert(proto::POLICY == static_cast<int>(Role::kPolicy) &&
-              proto::REFERENCE == static_cast<int>(Role::kReference) && proto::VALUE == static_cast<int>(Role::kValue));
+              proto::REFERENCE == static_cast<int>(Role::kReference) &&
+              proto::VALUE == static_cast<int>(Role::kValue) && proto::REWARD == static_cast<int>(Role::kReward));
 
 template <typename Chunk>
 class ChunkBuilder {
@@ -53,6 +54,30 @@ void Extend(std::vector<T>& values, const google::protobuf::RepeatedField<T>& fi
   values.insert(values.end(), field.data(), field.data() + field.size());
 }
 
+template <typename Chunk>
+void SendImages(const Images& images, int32_t owner, ChunkBuilder<Chunk>& builder) {
+  for (const Image& image : images) {
+    const std::string_view file = *image.file;
+    for (size_t sent = 0; sent == 0 || sent < file.size(); sent += kChunkValues * sizeof(float)) {
+      const std::string_view data = file.substr(sent, kChunkValues * sizeof(float));
+      proto::ImagePiece& piece = *builder.RoomFor(data.size() / sizeof(float)).add_images();
+      piece.set_owner(owner);
+      piece.set_tiles(image.tiles);
+      piece.set_file_bytes(std::ssize(file));
+      piece.set_first(sent == 0);
+      piece.set_data(data.data(), data.size());
+    }
+  }
+}
+
+void Append(const proto::ImagePiece& piece, Images& images) {
+  if (piece.first()) images.push_back({std::make_shared<std::string>(), piece.tiles()});
+  // No one else has the file until it is whole.
+  const auto file = std::const_pointer_cast<std::string>(images.at(images.size() - 1).file);
+  file->reserve(piece.file_bytes());
+  file->append(piece.data());
+}
+
 }  // namespace
 
 void Send(const BatchPart& part, const ChunkSink<proto::BatchChunk>& sink) {
@@ -65,7 +90,7 @@ void Send(const BatchPart& part, const ChunkSink<proto::BatchChunk>& sink) {
     if (std::exchange(last_prompt, sample.prompt) != sample.prompt) {
       const Tokens& prompt = whole.prompts.at(sample.prompt);
       Extend(builder.RoomFor(prompt.size()).add_prompts()->mutable_tokens(), prompt);
-      ++prompts;
+      SendImages(whole.ImagesOf(sample.prompt), prompts++, builder);
     }
     proto::BatchChunk::Sample& message = *builder.RoomFor(sample.tokens.size()).add_samples();
     message.set_prompt(prompts - 1);
@@ -96,6 +121,10 @@ void Append(const proto::BatchChunk& chunk, Batch& batch) {
     sample.prompt = message.prompt();
     Extend(sample.tokens, message.tokens());
   }
+  for (const proto::ImagePiece& piece : chunk.images()) {
+    if (piece.owner() >= std::ssize(batch.images)) batch.images.resize(batch.prompts.size());
+    Append(piece, batch.images.at(piece.owner()));
+  }
   for (const auto& [name, piece] : chunk.per_sample()) Extend(batch.per_sample[name], piece.values());
   for (const auto& [name, piece] : chunk.per_token()) Extend(batch.per_token[name], piece.values());
 }
@@ -116,10 +145,12 @@ void Append(const proto::ScoreChunk& chunk, Accumulated& scores) {
   scores.metrics.insert(chunk.metrics().begin(), chunk.metrics().end());
 }
 
-void Send(const std::vector<GroupRequest>& requests, const ChunkSink<proto::RequestChunk>& sink) {
+void Send(const Submission& submission, const ChunkSink<proto::RequestChunk>& sink) {
   ChunkBuilder builder(sink);
-  for (const GroupRequest& request : requests) {
-    auto& message = *builder.RoomFor(request.prompt.size() + request.synthetic_lengths.size()).add_requests();
+  int32_t sent = 0;
+  for (const GroupRequest& request : submission.requests) {
+    const size_t values = request.prompt.size() + request.history.size() + request.synthetic_lengths.size();
+    auto& message = *builder.RoomFor(values).add_requests();
     message.set_id(request.id);
     Extend(message.mutable_prompt(), request.prompt);
     message.set_responses(request.responses);
@@ -130,13 +161,26 @@ void Send(const std::vector<GroupRequest>& requests, const ChunkSink<proto::Requ
     message.set_key(request.key);
     Extend(message.mutable_synthetic_lengths(), request.synthetic_lengths);
     message.set_urgent(request.urgent);
+    message.mutable_stop_strings()->Add(request.stop_strings.begin(), request.stop_strings.end());
+    message.set_converses(request.converses);
+    message.set_first_response(request.first_response);
+    Extend(message.mutable_history(), request.history);
+    SendImages(request.images, sent++, builder);
+  }
+  for (const NextTurn& turn : submission.turns) {
+    auto& message = *builder.RoomFor(turn.observation.size()).add_turns();
+    message.set_id(turn.id);
+    message.set_response(turn.response);
+    Extend(message.mutable_observation(), turn.observation);
+    message.set_max_new_tokens(turn.max_new_tokens);
+    message.mutable_stop_strings()->Add(turn.stop_strings.begin(), turn.stop_strings.end());
   }
   builder.Flush();
 }
 
-void Append(const proto::RequestChunk& chunk, std::vector<GroupRequest>& requests) {
+void Append(const proto::RequestChunk& chunk, Submission& submission) {
   for (const auto& message : chunk.requests()) {
-    GroupRequest& request = requests.emplace_back();
+    GroupRequest& request = submission.requests.emplace_back();
     request.id = message.id();
     Extend(request.prompt, message.prompt());
     request.responses = message.responses();
@@ -145,6 +189,18 @@ void Append(const proto::RequestChunk& chunk, std::vector<GroupRequest>& request
     request.key = message.key();
     Extend(request.synthetic_lengths, message.synthetic_lengths());
     request.urgent = message.urgent();
+    request.stop_strings.assign(message.stop_strings().begin(), message.stop_strings().end());
+    request.converses = message.converses();
+    request.first_response = message.first_response();
+    Extend(request.history, message.history());
+  }
+  for (const proto::ImagePiece& piece : chunk.images()) Append(piece, submission.requests.at(piece.owner()).images);
+  for (const auto& message : chunk.turns()) {
+    submission.turns.push_back({.id = message.id(),
+                                .response = message.response(),
+                                .observation = {message.observation().begin(), message.observation().end()},
+                                .max_new_tokens = message.max_new_tokens(),
+                                .stop_strings = {message.stop_strings().begin(), message.stop_strings().end()}});
   }
 }
 
@@ -159,12 +215,16 @@ void Send(const GeneratedGroup& group, const ChunkSink<proto::GeneratedChunk>& s
   }
   proto::GeneratedChunk& last = builder.RoomFor(0);
   last.set_id(group.id);
+  last.set_first_response(group.first_response);
   last.set_ends_group(true);
   builder.Flush();
 }
 
 void Append(const proto::GeneratedChunk& chunk, GeneratedGroup& group) {
-  if (chunk.ends_group()) group.id = chunk.id();
+  if (chunk.ends_group()) {
+    group.id = chunk.id();
+    group.first_response = chunk.first_response();
+  }
   for (const auto& message : chunk.responses()) {
     Response& response = group.responses.emplace_back();
     Extend(response.tokens, message.tokens());

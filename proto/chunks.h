@@ -23,7 +23,8 @@ class RequestChunk;
 class ScoreChunk;
 }  // namespace proto
 
-// A chunk is sent once it holds this many tokens or floats. Sequences are never split, so it may hold more.
+// A chunk is sent once it holds this many tokens or floats, or as many bytes of images. Sequences are never split,
+// so it may hold more.
 inline constexpr size_t kChunkValues = 1 << 18;
 
 template <typename Chunk>
@@ -49,8 +50,14 @@ void Append(const proto::BatchChunk& chunk, Batch& batch);
 void Send(const Accumulated& scores, const ChunkSink<proto::ScoreChunk>& sink);
 void Append(const proto::ScoreChunk& chunk, Accumulated& scores);
 
-void Send(const std::vector<GroupRequest>& requests, const ChunkSink<proto::RequestChunk>& sink);
-void Append(const proto::RequestChunk& chunk, std::vector<GroupRequest>& requests);
+// What one call gives a generator to do.
+struct Submission {
+  std::vector<GroupRequest> requests;
+  std::vector<NextTurn> turns;
+};
+
+void Send(const Submission& submission, const ChunkSink<proto::RequestChunk>& sink);
+void Append(const proto::RequestChunk& chunk, Submission& submission);
 
 void Send(const GeneratedGroup& group, const ChunkSink<proto::GeneratedChunk>& sink);
 void Append(const proto::GeneratedChunk& chunk, GeneratedGroup& group);

@@ -40,7 +40,8 @@ class GenerationActor final : public proto::Generation::Service {
     return Handle([&] {
       proto::RequestChunk first;
       stream->Read(&first);
-      thread_.Submit(ReceiveWhole<std::vector<GroupRequest>, proto::RequestChunk>(*context, *stream), first.round());
+      auto [requests, turns] = ReceiveWhole<Submission, proto::RequestChunk>(*context, *stream);
+      thread_.Submit(std::move(requests), first.round(), std::move(turns));
     });
   }
 

@@ -38,8 +38,9 @@ void EngineThread::Load(const Options& options, const std::function<std::unique_
   Enqueue(load, /*trains=*/true);
 }
 
-void EngineThread::Submit(std::vector<GroupRequest> requests, int64_t round) {
+void EngineThread::Submit(std::vector<GroupRequest> requests, int64_t round, std::vector<NextTurn> turns) {
   Call([&](Engine& engine) {
+    for (NextTurn& turn : turns) engine.Continue(std::move(turn));
     for (GroupRequest& request : requests) engine.Submit(std::move(request));
     round_ = round;
   });

@@ -54,9 +54,9 @@ class EngineThread {
 
   void Load(const Options& options, const std::function<std::unique_ptr<Engine>(StopRule)>& create);
 
-  // The requests start together. With a round above 0 the thread then takes kRoundSteps decode steps, or as many as
-  // there are, and holds still until its next call.
-  void Submit(std::vector<GroupRequest> requests, int64_t round = 0);
+  // The requests and turns start together. With a round above 0 the thread then takes kRoundSteps decode steps, or as
+  // many as there are, and holds still until its next call.
+  void Submit(std::vector<GroupRequest> requests, int64_t round = 0, std::vector<NextTurn> turns = {});
   // Runs `work` between two decode steps.
   void Call(const std::function<void(Engine&)>& work);
   // The same, but once nothing is left to generate, unless the engine trains while it generates.

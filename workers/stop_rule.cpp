@@ -14,13 +14,18 @@ std::string RecentText(const Tokens& tokens, size_t length, const TokenText& tok
   return text;
 }
 
+bool EndsAtAny(const std::vector<std::string>& stop_strings, const Tokens& tokens, const TokenText& token_text) {
+  if (stop_strings.empty()) return false;
+  const size_t longest = std::ranges::max_element(stop_strings, {}, &std::string::size)->size();
+  const std::string text = RecentText(tokens, longest, token_text);
+  return std::ranges::any_of(
+      stop_strings, [&](const std::string& stop) { return !stop.empty() && text.find(stop) != std::string::npos; });
+}
+
 }  // namespace
 
 StopRule MakeStopRule(Tokens stop_tokens, std::vector<std::string> stop_strings, TokenText token_text) {
-  size_t longest = 0;
-  for (const std::string& stop : stop_strings) longest = std::max(longest, stop.size());
-
-  return [stop_tokens = std::move(stop_tokens), stop_strings = std::move(stop_strings), longest,
+  return [stop_tokens = std::move(stop_tokens), stop_strings = std::move(stop_strings),
           token_text = std::move(token_text)](const GroupRequest& request, int index,
                                               const Tokens& tokens) -> std::optional<StopReason> {
     if (!request.synthetic_lengths.empty()) {
@@ -28,10 +33,9 @@ StopRule MakeStopRule(Tokens stop_tokens, std::vector<std::string> stop_strings,
       return StopReason::kStopToken;
     }
     if (std::ranges::find(stop_tokens, tokens.back()) != stop_tokens.end()) return StopReason::kStopToken;
-    if (stop_strings.empty()) return std::nullopt;
-    const std::string text = RecentText(tokens, longest, token_text);
-    const auto in_text = [&](const std::string& stop) { return text.find(stop) != std::string::npos; };
-    if (std::ranges::any_of(stop_strings, in_text)) return StopReason::kStopString;
+    if (EndsAtAny(stop_strings, tokens, token_text) || EndsAtAny(request.stop_strings, tokens, token_text)) {
+      return StopReason::kStopString;
+    }
     return std::nullopt;
   };
 }

@@ -13,6 +13,7 @@
 #include "base/memory_size.h"
 #include "base/pulse.h"
 #include "base/secrets.h"
+#include "data/images/image_processor.h"
 #include "data/text/tokenizer.h"
 #include "proto/chunks.h"
 #include "proto/heartbeat.h"
@@ -47,14 +48,23 @@ JobLayout LayoutOf(const proto::LoadRequest& request) {
   const auto of = [](const proto::LoadRequest::Network& network) {
     return network.has_layout() ? FromMessage(network.layout()) : ParallelLayout{};
   };
-  return {{of(request.policy()), of(request.value()), of(request.teacher())}, request.generator_tensor()};
+  return {{of(request.policy()), of(request.value()), of(request.teacher()), of(request.reward())},
+          request.generator_tensor()};
+}
+
+TileReader TileReaderOf(const proto::LoadRequest& request, const JobConfig& job, const ModelShape& policy) {
+  if (!policy.vision || job.bench) return {};
+  return std::bind_front(&ImageProcessor::Read,
+                         ImageProcessor(request.tokenizer_folder(), *policy.vision, job.policy.tokenizer));
 }
 
 StopRule StopRuleOf(const proto::LoadRequest& request, const GenerationConfig& generation) {
-  TokenText token_text;
-  if (!generation.stop_strings.empty()) {
-    token_text = std::bind_front(&Tokenizer::TokenBytes, Tokenizer::Load(request.tokenizer_folder()));
-  }
+  // Most jobs have no stop strings, and so never read the tokenizer here.
+  const TokenText token_text = [folder = request.tokenizer_folder(),
+                                tokenizer = std::optional<Tokenizer>()](TokenId token) mutable {
+    if (!tokenizer) tokenizer = Tokenizer::Load(folder);
+    return tokenizer->TokenBytes(token);
+  };
   const Tokens stop_tokens(request.stop_token_ids().begin(), request.stop_token_ids().end());
   return MakeStopRule(stop_tokens, generation.stop_strings, token_text);
 }
@@ -134,16 +144,21 @@ class WorkerService final : public proto::Worker::Service {
     JobShapes shapes{.policy = ShapeOf(request.policy())};
     if (trainer && request.has_value()) shapes.value = ShapeOf(request.value());
     if (trainer && request.has_teacher()) shapes.teacher = ShapeOf(request.teacher());
-    const JobWeights weights{WeightsOf(request.policy()), WeightsOf(request.value()), WeightsOf(request.teacher())};
+    if (trainer && request.has_reward()) shapes.reward = ShapeOf(request.reward());
+    const JobWeights weights{WeightsOf(request.policy()), WeightsOf(request.value()), WeightsOf(request.teacher()),
+                             WeightsOf(request.reward())};
+
+    const TileReader read_tiles = TileReaderOf(request, job, shapes.policy);
 
     Seat seat = OwnSeat();
     seat.rank = request.team_rank();
     if (!trainer) seat.team = request.generator_team();
     seat.rendezvous = ConnectToRendezvous(request.rendezvous_address(), AccessOf(launch_.attempt().keys()));
-    thread_.Load({.stop_rule = StopRuleOf(request, job.policy.generation),
-                  .trains_while_generating = settings.trains_while_generating,
-                  .reports = seat.rank % settings.layouts.policy.tensor == 0},
-                 [&](StopRule rule) { return engines_.create(shapes, weights, settings, std::move(rule), seat); });
+    thread_.Load(
+        {.stop_rule = StopRuleOf(request, job.policy.generation),
+         .trains_while_generating = settings.trains_while_generating,
+         .reports = seat.rank % settings.layouts.policy.tensor == 0},
+        [&](StopRule rule) { return engines_.create(shapes, weights, settings, std::move(rule), seat, read_tiles); });
   }
 
   const proto::ProcessLaunch& launch_;

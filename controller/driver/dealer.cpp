@@ -15,19 +15,46 @@ void Dealer::SetOpen(int32_t replica, bool open) { replicas_.at(replica).open = 
 int64_t Dealer::RemoveReplica(int32_t replica) {
   auto removed = replicas_.extract(replica);
   if (!removed) return 0;
-  std::multimap<uint64_t, GroupRequest>& unfinished = removed.mapped().unfinished;
-  for (auto entry = unfinished.rbegin(); entry != unfinished.rend(); ++entry) {
-    waiting_responses_ += entry->second.responses;
-    QueueOf(entry->second).push_front(entry->second);
+  std::multimap<Key, GroupRequest>& unfinished = removed.mapped().unfinished;
+  for (auto entry = unfinished.rbegin(); entry != unfinished.rend(); ++entry) Requeue(std::move(entry->second));
+  for (auto& [key, listener] : listeners_) {
+    if (listener.replica == replica) listener.replica.reset();
   }
-  return std::ssize(unfinished);
+  return std::ssize(unfinished) + removed.mapped().listeners;
 }
 
 void Dealer::Add(const std::vector<GroupRequest>& requests) {
   for (const GroupRequest& request : requests) {
+    in_rounds_ &= !request.converses;
     waiting_responses_ += request.responses;
     QueueOf(request).push_back(request);
   }
+}
+
+void Dealer::Continue(std::vector<NextTurn> turns) {
+  for (NextTurn& turn : turns) {
+    auto entry = listeners_.extract({turn.id, turn.response});
+    REINS_CHECK(!entry.empty());
+    auto& [request, host] = entry.mapped();
+    request.history.insert(request.history.end(), turn.observation.begin(), turn.observation.end());
+    request.max_new_tokens = turn.max_new_tokens;
+    request.stop_strings = turn.stop_strings;
+    if (!host) {
+      if (!turn.Ends()) Requeue(std::move(request));
+      continue;
+    }
+    Replica& replica = replicas_.at(*host);
+    --replica.listeners;
+    if (!turn.Ends()) {
+      ++replica.given;
+      replica.unfinished.emplace(entry.key(), std::move(request));
+    }
+    replica.turns.push_back(std::move(turn));
+  }
+}
+
+void Dealer::Delivered(int32_t replica) {
+  if (const auto found = replicas_.find(replica); found != replicas_.end()) found->second.delivering = false;
 }
 
 void Dealer::Report(int32_t replica, int64_t ended_responses, int64_t round) {
@@ -37,12 +64,22 @@ void Dealer::Report(int32_t replica, int64_t ended_responses, int64_t round) {
   if (found->second.rounds.contains(round)) found->second.rounds[round] = ended_responses;
 }
 
-bool Dealer::Finish(int32_t replica, uint64_t group) {
+bool Dealer::Finish(int32_t replica, const GeneratedGroup& group) {
   const auto found = replicas_.find(replica);
   if (found == replicas_.end()) return false;
-  const bool was_given = !found->second.unfinished.extract(group).empty();
-  REINS_CHECK(was_given);
+  auto entry = found->second.unfinished.extract({group.id, group.first_response});
+  REINS_CHECK(!entry.empty());
+  if (GroupRequest& request = entry.mapped(); request.converses) {
+    const Tokens& reply = group.responses.at(0).tokens;
+    request.history.insert(request.history.end(), reply.begin(), reply.end());
+    listeners_.emplace(entry.key(), Listener{std::move(request), replica});
+    ++found->second.listeners;
+  }
   return true;
+}
+
+bool Dealer::IsDrained(int32_t replica) const {
+  return replicas_.at(replica).unfinished.empty() && replicas_.at(replica).listeners == 0;
 }
 
 std::vector<Dealer::Hand> Dealer::Deal() {
@@ -62,7 +99,26 @@ std::vector<Dealer::Hand> Dealer::Deal() {
       }
     }
   }
+  for (auto& [id, replica] : replicas_) {
+    if (replica.turns.empty() || std::exchange(replica.delivering, true)) continue;
+    hands.push_back({.replica = id, .turns = std::exchange(replica.turns, {})});
+  }
   return hands;
+}
+
+void Dealer::Replica::Take(const GroupRequest& request) {
+  given += request.responses;
+  for (int32_t i = 0; i < (request.converses ? request.responses : 1); ++i) {
+    GroupRequest& kept = unfinished.emplace(Key{request.id, request.first_response + i}, request)->second;
+    kept.first_response += i;
+    if (request.converses) kept.responses = 1;
+  }
+}
+
+void Dealer::Requeue(GroupRequest request) {
+  waiting_responses_ += request.responses;
+  std::deque<GroupRequest>& queue = QueueOf(request);
+  queue.push_front(std::move(request));
 }
 
 // False if a replica has yet to report the round that the next one is dealt from.
@@ -99,8 +155,7 @@ std::map<int32_t, std::vector<GroupRequest>> Dealer::Fill() {
     const GroupRequest& request = dealt[id].emplace_back(std::move(queue.front()));
     queue.pop_front();
     Replica& replica = replicas_.at(id);
-    replica.unfinished.emplace(request.id, request);
-    replica.given += request.responses;
+    replica.Take(request);
     waiting_responses_ -= request.responses;
     offer(id, replica);
   }

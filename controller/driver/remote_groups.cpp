@@ -47,6 +47,7 @@ proto::LoadRequest MakeLoadRequest(const JobConfig& job, const Model& model, con
   Describe(model, layout.trainers.policy, *request.mutable_policy());
   if (model.value) Describe(*model.value, layout.trainers.value, *request.mutable_value());
   if (model.teacher) Describe(*model.teacher, layout.trainers.teacher, *request.mutable_teacher());
+  if (model.reward) Describe(*model.reward, layout.trainers.reward, *request.mutable_reward());
   request.set_tokenizer_folder(model.tokenizer_folder);
   request.mutable_stop_token_ids()->Add(model.stop_token_ids.begin(), model.stop_token_ids.end());
   request.set_generator_tensor(layout.generator_tensor);
@@ -135,10 +136,11 @@ void RemoteGroups::AddRoles(Roster& roster, const JobConfig& job, const Model& m
     reference_ = make(options(Role::kReference, model, layouts.policy, std::nullopt));
   }
   if (model.value) value_ = make(options(Role::kValue, *model.value, layouts.value, settings.value));
+  if (model.reward) reward_ = make(options(Role::kReward, *model.reward, layouts.reward, std::nullopt));
 }
 
 Groups RemoteGroups::View() const {
-  Groups groups{.policy = policy_.get(), .reference = reference_.get(), .value = value_.get()};
+  Groups groups{.policy = policy_.get(), .reference = reference_.get(), .value = value_.get(), .reward = reward_.get()};
   if (generates_) groups.generation = separate_ ? static_cast<GenerationGroup*>(separate_.get()) : colocated_.get();
   return groups;
 }

@@ -40,7 +40,7 @@ class RemoteGroups {
   std::unique_ptr<RemoteTeam> trainers_;
   // Null if the job has no use for them.
   std::unique_ptr<SeparateGeneration> separate_;
-  std::unique_ptr<RemoteTraining> policy_, reference_, value_;
+  std::unique_ptr<RemoteTraining> policy_, reference_, value_, reward_;
   bool generates_;
 };
 

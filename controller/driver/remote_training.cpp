@@ -130,7 +130,7 @@ Accumulated RemoteTraining::AskAbout(const Batch& batch, Method method, const Na
   const auto shares = SplitBatch(batch, layout.data, options_.pairs ? 2 : 1, SequenceCost::Of(options_.shape));
   const std::vector<int64_t> offsets = batch.TokenOffsets();
   std::vector<int64_t> score_offsets = offsets;
-  const bool one_a_sample = options_.role == Role::kPolicy && options_.shape.scalar_head;
+  const bool one_a_sample = options_.role != Role::kValue && options_.shape.scalar_head;
   if (one_a_sample) std::iota(score_offsets.begin(), score_offsets.end(), 0);
 
   Accumulated whole{.scores = std::vector<float>(score_offsets.back())};

@@ -17,15 +17,15 @@ int64_t RoomOf(const ReplicaPool::Replica& replica) {
   return replica.decode_rows + (replica.decode_rows / 2) + 1;
 }
 
-void SendHand(const Dealer::Hand& hand, CallSet* calls, WorkerLink& link) {
+void SendHand(const Submission& work, int64_t round, CallSet* calls, WorkerLink& link) {
   proto::Generation::Stub stub(link.AwaitChannel());
   WorkerLink::Call call(link, calls);
   google::protobuf::Empty reply;
   const auto stream = stub.Submit(call.context(), &reply);
   proto::RequestChunk first;
-  first.set_round(hand.round);
+  first.set_round(round);
   stream->Write(first);
-  Send(hand.requests, WriteTo(*stream));
+  Send(work, WriteTo(*stream));
   stream->WritesDone();
   call.Check(stream->Finish());
 }
@@ -38,14 +38,25 @@ void ReplicaPool::Submit(const std::vector<GroupRequest>& requests) {
   Deal();
 }
 
-GeneratedGroup ReplicaPool::Next() {
+void ReplicaPool::Continue(std::vector<NextTurn> turns) {
+  const std::lock_guard lock(mutex_);
+  dealer_.Continue(std::move(turns));
+  Deal();
+}
+
+std::vector<GeneratedGroup> ReplicaPool::TakeFinished(Seconds patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return failure_ || !finished_.empty(); });
+  changed_.wait_for(lock, patience, [&] { return failure_ || interrupted_ || !finished_.empty(); });
+  interrupted_ = false;
   if (failure_) std::rethrow_exception(failure_);
-  GeneratedGroup group = std::move(finished_.front());
-  finished_.pop_front();
-  Pulse();
-  return group;
+  if (!finished_.empty()) Pulse();
+  return std::exchange(finished_, {});
+}
+
+void ReplicaPool::Interrupt() {
+  const std::lock_guard lock(mutex_);
+  interrupted_ = true;
+  changed_.notify_all();
 }
 
 void ReplicaPool::Add(int32_t id, const Replica& replica) {
@@ -92,11 +103,19 @@ void ReplicaPool::Fail(const std::exception_ptr& error) {
 void ReplicaPool::Deal() {
   for (Dealer::Hand& dealt : dealer_.Deal()) {
     const Replica& replica = replicas_.at(dealt.replica);
-    const auto hand = std::make_shared<const Dealer::Hand>(std::move(dealt));
-    replica.team->Post(replica.first, replica.ranks, [hand, calls = replica.team->calls()](int64_t, WorkerLink& link) {
-      SendHand(*hand, calls, link);
-    });
+    const auto work = std::make_shared<const Submission>(Submission{std::move(dealt.requests), std::move(dealt.turns)});
+    const auto send = [this, work, id = dealt.replica, round = dealt.round, replica](int64_t rank, WorkerLink& link) {
+      SendHand(*work, round, replica.team->calls(), link);
+      if (rank == replica.first && !work->turns.empty()) NoteDelivery(id);
+    };
+    replica.team->Post(replica.first, replica.ranks, send);
   }
+}
+
+void ReplicaPool::NoteDelivery(int32_t id) {
+  const std::lock_guard lock(mutex_);
+  dealer_.Delivered(id);
+  Deal();
 }
 
 void ReplicaPool::Gather(int32_t id, CallSet* calls, WorkerLink& link) {
@@ -115,7 +134,7 @@ void ReplicaPool::Gather(int32_t id, CallSet* calls, WorkerLink& link) {
     if (!chunk.ends_group()) continue;
     {
       const std::lock_guard lock(mutex_);
-      if (dealer_.Finish(id, group.id)) finished_.push_back(std::move(group));
+      if (dealer_.Finish(id, group)) finished_.push_back(std::move(group));
       changed_.notify_all();
     }
     group = {};

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -35,7 +34,9 @@ class ReplicaPool final : public GenerationGroup {
   ReplicaPool(bool must_repeat, Hooks hooks) : hooks_(std::move(hooks)), dealer_(must_repeat) {}
 
   void Submit(const std::vector<GroupRequest>& requests) override;
-  GeneratedGroup Next() override;
+  void Continue(std::vector<NextTurn> turns) override;
+  std::vector<GeneratedGroup> TakeFinished(Seconds patience) override;
+  void Interrupt() override;
   void UpdateWeights() override {}
 
   // These are as in Dealer.
@@ -45,11 +46,12 @@ class ReplicaPool final : public GenerationGroup {
   bool HasWaiting();
   bool IsDrained(int32_t id);
 
-  // From now on Next throws the first error given.
+  // From now on TakeFinished throws the first error given.
   void Fail(const std::exception_ptr& error);
 
  private:
   void Deal();
+  void NoteDelivery(int32_t id);
   void Gather(int32_t id, CallSet* calls, WorkerLink& link);
 
   const Hooks hooks_;
@@ -59,7 +61,8 @@ class ReplicaPool final : public GenerationGroup {
   std::condition_variable changed_;
   Dealer dealer_;
   std::map<int32_t, Replica> replicas_;
-  std::deque<GeneratedGroup> finished_;
+  std::vector<GeneratedGroup> finished_;
+  bool interrupted_ = false;
   std::exception_ptr failure_;
 };
 

@@ -77,9 +77,14 @@ void SeparateGeneration::Submit(const std::vector<GroupRequest>& requests) {
   Wake();
 }
 
-GeneratedGroup SeparateGeneration::Next() {
+void SeparateGeneration::Continue(std::vector<NextTurn> turns) {
+  pool_.Continue(std::move(turns));
+  Wake();
+}
+
+std::vector<GeneratedGroup> SeparateGeneration::TakeFinished(Seconds patience) {
   const Roster::Waiting waiting(roster_);
-  return pool_.Next();
+  return pool_.TakeFinished(patience);
 }
 
 void SeparateGeneration::UpdateWeights() {

@@ -14,7 +14,7 @@ namespace reins {
 
 // Generation on workers of its own, whose tensor groups come and go as the roster says. Each group has a thread here
 // that loads it, brings it the policy's weights when it lacks them, and sees it off. A group that fails by accident
-// costs only its unfinished requests, which go to the others; with none left, Next waits for a new one.
+// costs only its unfinished requests, which go to the others; with none left, they wait for a new one.
 class SeparateGeneration final : public GenerationGroup {
  public:
   struct Options {
@@ -34,9 +34,11 @@ class SeparateGeneration final : public GenerationGroup {
   void AwaitLoaded();
 
   void Submit(const std::vector<GroupRequest>& requests) override;
-  GeneratedGroup Next() override;
-  // Waits for the groups that can take the weights now. One that must first finish its responses takes them when it
-  // has, while the trainers go on.
+  void Continue(std::vector<NextTurn> turns) override;
+  std::vector<GeneratedGroup> TakeFinished(Seconds patience) override;
+  void Interrupt() override { pool_.Interrupt(); }
+  // Waits for the groups that can take the weights now. One that must first finish its responses and conversations
+  // takes them when it has, while the trainers go on.
   void UpdateWeights() override;
 
   // Makes a change to the policy, once no weights are on their way. `change` returns the new weight version.

@@ -8,28 +8,58 @@
 #include "base/random.h"
 
 namespace reins {
+namespace {
+
+// Rough costs, in tokens of a prefill. A row also reads its whole context and computes logits.
+constexpr int64_t kRowCost = 3;
+constexpr int64_t kPassCost = 512;  // Of a decode step or a prefill, however small.
+
+constexpr int32_t kNoTurn = -1;
+
+bool RecomputingIsCheaper(int64_t cached_tokens, int64_t new_tokens, int64_t max_rows) {
+  const int64_t by_rows = std::max(new_tokens * kRowCost, new_tokens / max_rows * kPassCost);
+  return kPassCost + cached_tokens + new_tokens < by_rows;
+}
+
+}  // namespace
 
 struct Scheduler::Sequence {
-  enum class State : uint8_t { kWaiting, kRunning, kFinished };
-
   State state = State::kWaiting;
+  Tokens history;  // Its earlier turns, with their observations.
   Response response;
+  int32_t turn = 0;
+  std::unique_ptr<GroupRequest> later_request;  // What ends a turn after the first.
   std::vector<int32_t> pages;
-  // Inputs planned so far, which is also the number of draws planned. The first is the prompt's last token.
+  // Inputs planned so far. The first is the prompt's last token, so input i draws token i of the continuation.
   int32_t fed = 0;
   int32_t last_row = DecodeRow::kNoRow;
+
+  int32_t Given() const { return static_cast<int32_t>(history.size()); }
+  int32_t Known() const { return Given() + static_cast<int32_t>(response.tokens.size()); }
+  // The inputs to come whose draws are not wanted.
+  int32_t Unfed() const { return std::max(Given() - fed, 0); }
 };
 
 struct Scheduler::Group {
   GroupRequest request;
   std::vector<Sequence> sequences;
-  std::vector<int32_t> prompt_pages;  // Held while any sequence runs.
+  std::vector<int32_t> prompt_pages;  // Held while any sequence has pages.
+  int32_t cached = 0;
   int32_t running = 0;
   int32_t finished = 0;
 
   int32_t SharedTokens() const { return static_cast<int32_t>(request.prompt.size()) - 1; }
+  const GroupRequest& RequestOf(const Sequence& sequence) const {
+    return sequence.later_request ? *sequence.later_request : request;
+  }
   bool Decodes(const Sequence& sequence) const {
-    return sequence.state == Sequence::State::kRunning && sequence.fed < request.max_new_tokens;
+    return sequence.state == State::kRunning && sequence.fed < sequence.Given() + RequestOf(sequence).max_new_tokens;
+  }
+  // The next input, or the last that is known if the next is still being drawn.
+  TokenId InputOf(const Sequence& sequence) const {
+    const int32_t known = std::min(sequence.fed, sequence.Known());
+    if (known == 0) return request.prompt.back();
+    return known <= sequence.Given() ? sequence.history[known - 1] : sequence.response.tokens.back();
   }
 };
 
@@ -42,7 +72,9 @@ Scheduler::~Scheduler() = default;
 
 void Scheduler::Submit(GroupRequest request, int32_t weight_version) {
   auto group = std::make_shared<Group>();
-  group->sequences.resize(request.responses, {.response = {.weight_version = weight_version}});
+  for (int32_t i = 0; i < request.responses; ++i) {
+    group->sequences.push_back({.history = request.history, .response = {.weight_version = weight_version}});
+  }
   waiting_ += request.responses;
   const auto place = request.urgent
                          ? std::ranges::find_if(groups_, [](const auto& other) { return !other->request.urgent; })
@@ -51,104 +83,176 @@ void Scheduler::Submit(GroupRequest request, int32_t weight_version) {
   groups_.insert(place, std::move(group));
 }
 
+void Scheduler::Continue(NextTurn turn) {
+  const auto listener = listening_.extract({turn.id, turn.response});
+  REINS_CHECK(!listener.empty());
+  Group& group = *listener.mapped();
+  Sequence& sequence = group.sequences[turn.response - group.request.first_response];
+  if (turn.Ends()) {
+    Finish(listener.mapped(), sequence);
+    return;
+  }
+  if (RecomputingIsCheaper(group.SharedTokens() + sequence.Given(), std::ssize(turn.observation), max_rows_)) {
+    Release(group, sequence);
+  }
+  sequence.history.insert(sequence.history.end(), turn.observation.begin(), turn.observation.end());
+  sequence.later_request = std::make_unique<GroupRequest>(
+      GroupRequest{.id = turn.id, .max_new_tokens = turn.max_new_tokens, .stop_strings = std::move(turn.stop_strings)});
+  Move(group, sequence, State::kWaiting);
+}
+
+int64_t Scheduler::LengthBefore(const NextTurn& turn) const {
+  const Group& group = *listening_.at({turn.id, turn.response});
+  return std::ssize(group.request.prompt) + group.sequences[turn.response - group.request.first_response].Given();
+}
+
 DecodeStep Scheduler::Plan() {
   DecodeStep step;
+  preempted_ = false;
+  while (forget_ && cached_ > running_) EvictYoungestIdle();
+  while (forget_ && running_ > 0) PreemptYoungest();
+  forget_ = false;
+  if (waiting_ > 0 && cached_ > running_) ResumeCachedSequences();
+  GrowRunningSequences();
   // A preempted sequence still has a draw on its way, so it must not return before the next Record.
-  if (GrowRunningSequences() && waiting_ > 0) AdmitWaitingSequences(step.prefill);
+  if (!preempted_ && waiting_ > 0) AdmitWaitingSequences(step.prefill);
 
   std::vector<RowOwner> owners;
+  int64_t spare_rows = max_rows_ - running_;
   for (const std::shared_ptr<Group>& group : groups_) {
-    if (group->running > 0) AddRows(group, step, owners);
+    if (group->running > 0) AddRows(group, step, owners, spare_rows);
   }
-  REINS_CHECK(!owners.empty() || !unrecorded_.empty() || groups_.empty());
+  REINS_CHECK(!owners.empty() || !unrecorded_.empty() || Idle());
   if (!owners.empty()) unrecorded_.push_back(std::move(owners));
   return step;
 }
 
-// Returns false if that took a preemption.
-bool Scheduler::GrowRunningSequences() {
-  const int64_t before = preemptions_;
-  while (forget_ && running_ > 0) PreemptYoungest();
-  forget_ = false;
+// They go ahead of older sequences that lack pages, which could only take theirs.
+void Scheduler::ResumeCachedSequences() {
+  for (const std::shared_ptr<Group>& group : groups_) {
+    if (group->cached == group->running) continue;
+    for (Sequence& sequence : group->sequences) {
+      if (running_ == max_rows_) return;
+      if (sequence.state == State::kWaiting && !sequence.pages.empty()) Move(*group, sequence, State::kRunning);
+    }
+  }
+}
+
+void Scheduler::GrowRunningSequences() {
   for (const std::shared_ptr<Group>& group : groups_) {
     if (group->running == 0) continue;
     for (Sequence& sequence : group->sequences) {
-      if (sequence.fed < std::ssize(sequence.pages) * kPageTokens) continue;
-      while (group->Decodes(sequence) && free_pages_.empty()) PreemptYoungest();
-      if (group->Decodes(sequence)) Allocate(sequence.pages, 1);
+      while (sequence.fed + sequence.Unfed() >= std::ssize(sequence.pages) * kPageTokens && group->Decodes(sequence)) {
+        if (!free_pages_.empty()) {
+          Allocate(sequence.pages, 1);
+        } else if (cached_ > running_) {
+          EvictYoungestIdle();
+        } else {
+          PreemptYoungest();
+        }
+      }
     }
   }
-  return preemptions_ == before;
 }
 
 void Scheduler::PreemptYoungest() {
   Group& group = **std::find_if(groups_.rbegin(), groups_.rend(), [](const auto& group) { return group->running > 0; });
-  Sequence& sequence = *std::find_if(group.sequences.rbegin(), group.sequences.rend(), [](const Sequence& sequence) {
-    return sequence.state == Sequence::State::kRunning;
-  });
+  Sequence& sequence = *std::find_if(group.sequences.rbegin(), group.sequences.rend(),
+                                     [](const Sequence& sequence) { return sequence.state == State::kRunning; });
   Release(group, sequence);
-  sequence.state = Sequence::State::kWaiting;
-  ++waiting_;
+  Move(group, sequence, State::kWaiting);
+  ++preemptions_;
+  preempted_ = true;
+}
+
+void Scheduler::EvictYoungestIdle() {
+  Group& group = **std::find_if(groups_.rbegin(), groups_.rend(),
+                                [](const auto& group) { return group->cached > group->running; });
+  Release(group, *std::find_if(group.sequences.rbegin(), group.sequences.rend(), [](const Sequence& sequence) {
+            return sequence.state != State::kRunning && !sequence.pages.empty();
+          }));
   ++preemptions_;
 }
 
+int64_t Scheduler::UnfedTokens() const {
+  int64_t tokens = 0;
+  for (const std::shared_ptr<Group>& group : groups_) {
+    if (group->running == 0 || !group->request.converses) continue;
+    for (const Sequence& sequence : group->sequences) tokens += group->Decodes(sequence) ? sequence.Unfed() : 0;
+  }
+  return tokens;
+}
+
 void Scheduler::AdmitWaitingSequences(Prefill& prefill) {
+  const int64_t rows = max_rows_ - UnfedTokens();
   for (const std::shared_ptr<Group>& group : groups_) {
     bool in_prefill = false;
     for (Sequence& sequence : group->sequences) {
-      if (sequence.state != Sequence::State::kWaiting) continue;
-      const Tokens& drawn = sequence.response.tokens;
-      const bool prompt_cached = group->running > 0;
-      const int64_t prompt_pages = prompt_cached ? 0 : CeilDiv(group->SharedTokens(), kPageTokens);
-      const int64_t own_pages = CeilDiv(std::ssize(drawn) + 1, kPageTokens);
+      if (sequence.state != State::kWaiting) continue;
+      if (running_ >= rows) return;
+      const int64_t own_pages = CeilDiv(sequence.Known() + 1, kPageTokens);
+      const auto prompt_pages = [&] { return group->cached > 0 ? 0 : CeilDiv(group->SharedTokens(), kPageTokens); };
       // Leave each running sequence a page to grow into, or admission would only cause the next preemption.
-      if (running_ == max_rows_ || prompt_pages + own_pages + running_ > free_pages()) return;
+      while (prompt_pages() + own_pages + running_ > free_pages()) {
+        // While most of the cache is at work, environments answer soon, and the evicted would be back at once.
+        if (cached_ - running_ <= running_) return;
+        EvictYoungestIdle();
+      }
 
-      Allocate(group->prompt_pages, prompt_pages);
+      const bool prompt_cached = group->cached > 0;
+      Allocate(group->prompt_pages, prompt_pages());
       Allocate(sequence.pages, own_pages);
-      sequence.state = Sequence::State::kRunning;
-      sequence.fed = static_cast<int32_t>(drawn.size());
-      sequence.last_row = DecodeRow::kNoRow;
-      ++group->running;
-      ++running_;
-      --waiting_;
+      ++group->cached;
+      ++cached_;
+      sequence.fed = sequence.Known();
+      Move(*group, sequence, State::kRunning);
 
-      if (prompt_cached && drawn.empty()) continue;
+      if (prompt_cached && sequence.fed == 0) continue;
       if (!std::exchange(in_prefill, true)) {
-        prefill.batch.prompts.push_back(group->request.prompt);
+        prefill.batch.AddPrompt(group->request.prompt, group->request.images);
         prefill.prompt_pages.push_back(prompt_cached ? std::vector<int32_t>{} : group->prompt_pages);
       }
-      prefill.batch.samples.push_back({static_cast<int32_t>(prefill.batch.prompts.size()) - 1, drawn});
+      Tokens known = sequence.history;
+      known.insert(known.end(), sequence.response.tokens.begin(), sequence.response.tokens.end());
+      prefill.batch.samples.push_back({static_cast<int32_t>(prefill.batch.prompts.size()) - 1, std::move(known)});
       prefill.sample_pages.push_back(sequence.pages);
     }
   }
 }
 
-void Scheduler::AddRows(const std::shared_ptr<Group>& group, DecodeStep& step, std::vector<RowOwner>& owners) {
+// All rows of a step write to the cache before any reads it, so several may be successive tokens of one sequence.
+void Scheduler::AddRows(const std::shared_ptr<Group>& group, DecodeStep& step, std::vector<RowOwner>& owners,
+                        int64_t& spare_rows) {
   DecodeContext& context = step.context;
-  const auto add_run = [&](const std::vector<int32_t>& pages, int32_t tokens) {
-    const PagedRun run{static_cast<int32_t>(context.pages.size()), tokens};
+  const auto add_pages = [&](const std::vector<int32_t>& pages) {
+    const auto first = static_cast<int32_t>(context.pages.size());
     context.pages.insert(context.pages.end(), pages.begin(), pages.end());
-    return run;
+    return first;
   };
   const GroupRequest& request = group->request;
   const auto first_row = static_cast<int32_t>(step.rows.size());
   for (int index = 0; index < request.responses; ++index) {
     Sequence& sequence = group->sequences[index];
     if (!group->Decodes(sequence)) continue;
-    const Tokens& drawn = sequence.response.tokens;
-    step.rows.push_back({.previous_row = sequence.last_row,
-                         .token = drawn.empty() ? request.prompt.back() : drawn.back(),
-                         .position = group->SharedTokens() + sequence.fed,
-                         .slot = SlotOf(sequence.pages.data(), sequence.fed),
-                         .sampling = request.sampling,
-                         .uniform = UniformFromKey(SubKey(SubKey(request.key, index), sequence.fed))});
-    sequence.last_row = static_cast<int32_t>(step.rows.size()) - 1;
-    context.own.push_back(add_run(sequence.pages, ++sequence.fed));
-    owners.push_back({group, index});
+    const int32_t first_page = add_pages(sequence.pages);
+    const uint64_t key = SubKey(request.key, request.first_response + index);
+    const int64_t extra_rows = std::min<int64_t>(sequence.Unfed(), spare_rows);
+    spare_rows -= extra_rows;
+    for (int64_t row = 0; row <= extra_rows; ++row) {
+      const bool draws = sequence.Unfed() == 0;
+      step.rows.push_back({.previous_row = sequence.last_row,
+                           .token = group->InputOf(sequence),
+                           .position = group->SharedTokens() + sequence.fed,
+                           .slot = SlotOf(sequence.pages.data(), sequence.fed),
+                           .sampling = draws ? request.sampling : Sampling{.temperature = 0},
+                           .uniform = UniformFromKey(SubKey(key, sequence.fed))});
+      sequence.last_row = draws ? static_cast<int32_t>(step.rows.size()) - 1 : DecodeRow::kNoRow;
+      context.own.push_back({first_page, ++sequence.fed});
+      owners.push_back({group, index, draws ? sequence.turn : kNoTurn});
+    }
   }
   const int32_t rows = static_cast<int32_t>(step.rows.size()) - first_row;
-  if (rows > 0) context.groups.push_back({add_run(group->prompt_pages, group->SharedTokens()), first_row, rows});
+  if (rows > 0) context.groups.push_back({{add_pages(group->prompt_pages), group->SharedTokens()}, first_row, rows});
 }
 
 std::vector<GeneratedGroup> Scheduler::Record(const TokenId* tokens, const float* log_probs) {
@@ -157,29 +261,59 @@ std::vector<GeneratedGroup> Scheduler::Record(const TokenId* tokens, const float
 
   std::vector<GeneratedGroup> finished;
   for (size_t row = 0; row < owners.size(); ++row) {
-    Group& group = *owners[row].group;
-    Sequence& sequence = group.sequences[owners[row].index];
-    if (sequence.state == Sequence::State::kFinished) continue;
+    const RowOwner& owner = owners[row];
+    Sequence& sequence = owner.group->sequences[owner.index];
+    if (owner.turn != sequence.turn) continue;
     Response& response = sequence.response;
     response.tokens.push_back(tokens[row]);
     response.log_probs.push_back(log_probs[row]);
-    const std::optional<StopReason> stop = stop_rule_(group.request, owners[row].index, response.tokens);
-    if (!stop && std::ssize(response.tokens) < group.request.max_new_tokens) continue;
-
+    const GroupRequest& request = owner.group->RequestOf(sequence);
+    const std::optional<StopReason> stop = stop_rule_(request, owner.index, response.tokens);
+    if (!stop && std::ssize(response.tokens) < request.max_new_tokens) continue;
     response.stop_reason = stop.value_or(StopReason::kLength);
-    if (sequence.state == Sequence::State::kRunning) {
-      Release(group, sequence);
-    } else {
-      --waiting_;
-    }
-    sequence.state = Sequence::State::kFinished;
-    if (++group.finished < group.request.responses) continue;
-
-    GeneratedGroup& result = finished.emplace_back(GeneratedGroup{group.request.id, {}});
-    for (Sequence& member : group.sequences) result.responses.push_back(std::move(member.response));
-    groups_.erase(std::find(groups_.begin(), groups_.end(), owners[row].group));
+    EndTurn(owner, finished);
   }
   return finished;
+}
+
+void Scheduler::EndTurn(const RowOwner& owner, std::vector<GeneratedGroup>& finished) {
+  Group& group = *owner.group;
+  Sequence& sequence = group.sequences[owner.index];
+  ++sequence.turn;
+  if (!group.request.converses) {
+    Finish(owner.group, sequence);
+    if (group.finished < group.request.responses) return;
+    GeneratedGroup& result = finished.emplace_back(GeneratedGroup{group.request.id, {}});
+    for (Sequence& member : group.sequences) result.responses.push_back(std::move(member.response));
+    return;
+  }
+  Move(group, sequence, State::kListening);
+  sequence.fed = sequence.Known();  // The last token is fed again, even if the step past it has done so.
+  sequence.history.insert(sequence.history.end(), sequence.response.tokens.begin(), sequence.response.tokens.end());
+  const int32_t number = group.request.first_response + owner.index;
+  listening_.emplace(std::pair(group.request.id, number), owner.group);
+  finished.push_back({group.request.id, {}, number});
+  finished.back().responses.push_back(
+      std::exchange(sequence.response, {.weight_version = sequence.response.weight_version}));
+}
+
+void Scheduler::Finish(const std::shared_ptr<Group>& group, Sequence& sequence) {
+  Release(*group, sequence);
+  Move(*group, sequence, State::kFinished);
+  if (++group->finished == group->request.responses) groups_.erase(std::ranges::find(groups_, group));
+}
+
+void Scheduler::Move(Group& group, Sequence& sequence, State state) {
+  const auto count = [&](int32_t change) {
+    if (sequence.state == State::kWaiting) waiting_ += change;
+    if (sequence.state != State::kRunning) return;
+    running_ += change;
+    group.running += change;
+  };
+  count(-1);
+  sequence.state = state;
+  sequence.last_row = DecodeRow::kNoRow;
+  count(1);
 }
 
 void Scheduler::Allocate(std::vector<int32_t>& pages, int64_t count) {
@@ -189,13 +323,14 @@ void Scheduler::Allocate(std::vector<int32_t>& pages, int64_t count) {
 
 // A step in flight may still use these pages, but their next owner's work is queued behind it.
 void Scheduler::Release(Group& group, Sequence& sequence) {
+  if (sequence.pages.empty()) return;
   const auto give_back = [&](std::vector<int32_t>& pages) {
     free_pages_.insert(free_pages_.end(), pages.rbegin(), pages.rend());
     pages.clear();
   };
   give_back(sequence.pages);
-  --running_;
-  if (--group.running == 0) give_back(group.prompt_pages);
+  --cached_;
+  if (--group.cached == 0) give_back(group.prompt_pages);
 }
 
 }  // namespace reins
