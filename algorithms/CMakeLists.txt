@@ -32,14 +32,19 @@ reins_library(algorithms
     ${CMAKE_CURRENT_BINARY_DIR}/tracker_script.cpp
     rollouts/advantages.cpp
     rollouts/batch_columns.cpp
+    rollouts/dialogue.cpp
     rollouts/eval_scores.cpp
+    rollouts/exchange.cpp
+    rollouts/failure_watch.cpp
     rollouts/lead.cpp
     rollouts/policy_gradient.cpp
     rollouts/prompt_data.cpp
+    rollouts/reward_model.cpp
     rollouts/rewards.cpp
     rollouts/rollout.cpp
     rollouts/rollout_algorithm.cpp
     rollouts/rollout_metrics.cpp
+    rollouts/rollout_source.cpp
     rollouts/step_samples.cpp
     supervised/example_batch.cpp
     supervised/example_data.cpp

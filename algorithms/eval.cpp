@@ -34,7 +34,7 @@ double MeanScore(const Rollout& rollout, const EvalConfig& config) {
 
 class Evaluation final : public TrainingAlgorithm {
  public:
-  Evaluation(const PreparedJob& job, const Groups& groups) : config_(job.config), rollouts_(job, *groups.generation) {
+  Evaluation(const PreparedJob& job, const Groups& groups) : config_(job.config), rollouts_(job, groups) {
     if (config_.eval.save_path) PrepareEvalFolder(*config_.eval.save_path);
   }
 
@@ -47,7 +47,7 @@ class Evaluation final : public TrainingAlgorithm {
     if (eval.save_path) SaveEvaluation(config_, *rollout, score, *eval.save_path);
 
     const std::string name = absl::StrCat(eval.metric == EvalMetric::kPassAtK ? "pass@" : "cons@", eval.k_value);
-    Metrics metrics = ValidationMetrics(*rollout);
+    Metrics metrics = ValidationMetrics(*rollout, config_);
     metrics.insert({{"score", score}, {name, score}});
     const std::string summary =
         absl::StrFormat("%s score=%.4f  length %.0f  %d prompts  %d samples", name, score, metrics.at("avg_length"),

@@ -54,7 +54,8 @@ struct PreparedJob {
 };
 
 // Opens the model without its weights, the tokenizer, the chat template and the data, and checks every row. Writes
-// nothing but the hub cache, so `reins check` can call it too. Throws InputError; notices go to `progress`.
+// nothing but the hub cache, so `reins check` can call it too. It starts the user's environments.
+// Throws InputError. Notices go to a copy of `progress`, as do the environments' own for as long as the job runs.
 PreparedJob PrepareJob(const JobConfig& config, const ProgressSink& progress);
 
 enum class Outcome : uint8_t {

@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "spec/adapters.h"
 #include "spec/checkpoint.h"
+#include "spec/config/env_config.h"
 #include "spec/config/redaction.h"
 #include "spec/config/tree.h"
 #include "spec/config/yaml.h"
@@ -34,26 +35,40 @@ std::string Describe(const Network& network, const TrainingSettings& training = 
   return absl::StrCat(text, ", LoRA of rank ", lora->rank, " and alpha ", lora->alpha, " on ", modules.Hex());
 }
 
-std::string DescribeGrader(const EnvConfig& env) {
-  switch (env.kind) {
-    case EnvironmentKind::kMath:
-      break;
-    case EnvironmentKind::kMathMultiReward:
-      return "math_multi_reward";
-  }
-  switch (env.math_verifier) {
+const char* NameOf(MathVerifier verifier) {
+  switch (verifier) {
     case MathVerifier::kHfMathVerify:
       break;
     case MathVerifier::kDapoMathVerify:
       return "dapo_math_verify";
     case MathVerifier::kLastNumber:
       return "last_number";
+    case MathVerifier::kEnglishMultichoice:
+      return "english_multichoice";
+    case MathVerifier::kMultilingualMultichoice:
+      return "multilingual_multichoice";
   }
   return "hf_math_verify";
 }
 
+// The user's own is known by its name alone, since its files and address move, and mending it must not cost the run.
+std::string DescribeGrader(const EnvConfig& env) {
+  if (const auto* math = std::get_if<MathEnvConfig>(&env.kind)) return NameOf(math->verifier);
+  if (std::holds_alternative<MathMultiRewardEnvConfig>(env.kind)) return "math_multi_reward";
+  std::string text = "env." + env.name;
+  if (const auto* vision = std::get_if<VisionEnvConfig>(&env.kind)) {
+    for (const VisionEnvConfig::Function& function : vision->reward_functions) {
+      absl::StrAppend(&text, ", function ", static_cast<int>(function.name), " times ", function.weight);
+    }
+  }
+  return text;
+}
+
 std::string DescribeReward(const JobConfig& config) {
-  std::string text = DescribeGrader(config.env);
+  std::string text;
+  for (const auto& [name, env] : config.environments) {
+    absl::StrAppend(&text, text.empty() ? "" : "; ", DescribeGrader(*env));
+  }
   if (const auto& weights = config.advantages.reward_weights; !weights.empty()) {
     absl::StrAppend(&text, ", weights ", absl::StrJoin(weights, " "));
   }

@@ -21,12 +21,10 @@ Json SampleRecord(const Rollout& rollout, size_t index) {
   const Prompt& prompt = rollout.prompts[rollout.batch.samples[index].prompt];
   const Reply& reply = rollout.replies[index];
   const std::optional<std::string>& answer = reply.feedback.extracted_answer;
-  Json messages = *prompt.messages;
-  messages.push_back({{"role", "assistant"}, {"content", reply.text}});
   return {{"prompt", prompt.text},
           {"response", reply.text},
           {"reward", reply.feedback.reward},
-          {"message_log", std::move(messages)},
+          {"message_log", MessageLog(prompt, reply.messages)},
           {"extra_env_info",
            {{"ground_truth", prompt.row->ground_truth}, {"extracted_answer", answer ? Json(*answer) : Json()}}},
           {"sample_index", index}};

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "algorithms/rollouts/rollout.h"
+#include "spec/config/job_config.h"
 
 namespace reins {
 

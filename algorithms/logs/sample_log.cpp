@@ -25,8 +25,10 @@ constexpr std::array<std::pair<const char*, const char*>, 7> kTokenFields{{
 std::string Dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 const char* StopReasonName(const Reply& reply) {
-  if (!reply.stop_reason) return "overlong_prompt";
-  if (reply.Truncated()) return "length";
+  if (reply.ending == Ending::kOverlongPrompt) return "overlong_prompt";
+  if (reply.Failed()) return "environment_failure";
+  if (reply.truncated) return "length";
+  if (reply.ending == Ending::kTurnLimit) return "max_turns";
   return reply.stop_reason == StopReason::kStopToken ? "stop_token" : "stop_string";
 }
 
@@ -58,14 +60,22 @@ Json Scalars(const Rollout& rollout, size_t index) {
               {"rewards", batch.per_sample.at(column::kReward)[index]},
               {"reward_parts", reply.feedback.reward_parts},
               {"stop_reason", StopReasonName(reply)},
+              {"turns", reply.turns},
               {"trajectory_age", reply.age}};
+  if (reply.Failed()) fields["environment_failure"] = *reply.feedback.failure;
   if (prompt.row != nullptr) {
     fields["response"] = reply.text;
     fields["extracted_answer"] = reply.feedback.extracted_answer ? Json(*reply.feedback.extracted_answer) : Json();
     fields["ground_truth"] = prompt.row->ground_truth;
-    fields["content"] = Json::array({prompt.text, reply.text});
+    Json content = Json::array({prompt.text});
+    for (const ChatMessage& message : reply.messages) content.push_back(message.content);
+    if (reply.messages.empty()) content.push_back("");
+    fields["content"] = std::move(content);
+    fields["messages"] = MessageLog(prompt, reply.messages);
+    fields["prompt_messages"] = prompt.messages->size();
+    fields["env_name"] = prompt.row->source->env_name;
     fields["data_location"] = prompt.row->Location();
-    fields["data_row"] = Json::parse(prompt.row->record);
+    fields["data_row"] = prompt.row->record.empty() ? Json::object() : Json::parse(prompt.row->record);
   }
   fields["sample_loss_mask"] = batch.per_sample.at(column::kSampleMask)[index];
   fields["prompt_length"] = batch.prompts[sample.prompt].size();
@@ -111,8 +121,11 @@ void WriteSampleLog(const Rollout& rollout, const std::filesystem::path& file, s
 std::string DescribeSample(const Rollout& rollout, size_t sample) {
   const Prompt& prompt = rollout.prompts[rollout.batch.samples[sample].prompt];
   const Reply& reply = rollout.replies[sample];
-  return absl::StrCat("  prompt   ", Dump(prompt.text), "\n  response ", Dump(reply.text), "\n  truth    ",
-                      Dump(prompt.row->ground_truth), ", reward ", reply.feedback.reward);
+  std::string text = absl::StrCat("  prompt   ", Dump(prompt.text));
+  for (const ChatMessage& message : reply.messages) {
+    absl::StrAppend(&text, message.role == "assistant" ? "\n  response " : "\n  observed ", Dump(message.content));
+  }
+  return absl::StrCat(text, "\n  truth    ", Dump(prompt.row->ground_truth), ", reward ", reply.feedback.reward);
 }
 
 }  // namespace reins

@@ -37,19 +37,23 @@ struct Moments {
   double Deviation() const { return std::sqrt(UnbiasedVariance()); }
 };
 
-void AppendGroup(std::span<const float> rewards, const AdvantageConfig& config, Advantages& advantages) {
-  std::vector<Moments> from(rewards.size() + 1);
-  for (size_t i = rewards.size(); i-- > 0;) from[i] = from[i + 1] + Moments{1, rewards[i]};
+bool IsGraded(std::span<const float> failed, size_t sample) { return failed.empty() || failed[sample] == 0; }
 
-  const bool leave_one_out = config.use_leave_one_out_baseline && rewards.size() > 1;
+void AppendGroup(std::span<const float> rewards, std::span<const float> failed, const AdvantageConfig& config,
+                 Advantages& advantages) {
+  const auto own = [&](size_t i) { return IsGraded(failed, i) ? Moments{1, rewards[i]} : Moments{}; };
+  std::vector<Moments> from(rewards.size() + 1);
+  for (size_t i = rewards.size(); i-- > 0;) from[i] = from[i + 1] + own(i);
+
+  const bool leave_one_out = config.use_leave_one_out_baseline && from.front().count > 1;
   Moments before;
   for (size_t i = 0; i < rewards.size(); ++i) {
     const Moments peers = leave_one_out ? before + from[i + 1] : from.front();
-    double advantage = rewards[i] - peers.mean;
+    double advantage = IsGraded(failed, i) ? rewards[i] - peers.mean : 0;
     if (config.normalize_rewards && peers.Deviation() > 0) advantage /= peers.Deviation() + kGroupEpsilon;
     advantages.values.push_back(static_cast<float>(advantage));
     advantages.baselines.push_back(static_cast<float>(peers.mean));
-    before = before + Moments{1, rewards[i]};
+    before = before + own(i);
   }
 }
 
@@ -107,13 +111,16 @@ std::vector<float> Gdpo(const Batch& batch, const AdvantageConfig& config) {
         "grpo.adv_estimator.reward_weights",
         absl::StrCat("has ", weights.size(), " weights; give one for each of ", absl::StrJoin(parts, ", ")));
   }
+  const std::span<const float> failed = FailedSamples(batch);
   std::vector<float> sums(batch.samples.size());
   for (size_t part = 0; part < parts.size(); ++part) {
-    const Advantages own = GroupAdvantages(batch.per_sample.at(parts[part]), batch.samples, config);
+    const Advantages own = GroupAdvantages(batch.per_sample.at(parts[part]), batch.samples, config, failed);
     for (size_t i = 0; i < sums.size(); ++i) sums[i] += static_cast<float>(weights[part] * own.values[i]);
   }
   Moments all;
-  for (const float sum : sums) all = all + Moments{1, sum};
+  for (size_t i = 0; i < sums.size(); ++i) {
+    if (IsGraded(failed, i)) all = all + Moments{1, sums[i]};
+  }
   Standardize(sums, all.mean, all.Deviation() > kRoundingResidue ? all.Deviation() : 1);
   return OverTokens(batch, sums);
 }
@@ -121,7 +128,8 @@ std::vector<float> Gdpo(const Batch& batch, const AdvantageConfig& config) {
 std::vector<float> ReinforcePlusPlus(const Batch& batch, const AdvantageConfig& config) {
   std::vector<float> rewards = batch.per_sample.at(column::kReward);
   if (config.minus_baseline) {
-    rewards = GroupAdvantages(rewards, batch.samples, {.normalize_rewards = false, .use_leave_one_out_baseline = false})
+    rewards = GroupAdvantages(rewards, batch.samples, {.normalize_rewards = false, .use_leave_one_out_baseline = false},
+                              FailedSamples(batch))
                   .values;
   }
   std::vector<float> advantages = OverTokens(batch, rewards);
@@ -176,12 +184,13 @@ void AddGae(Batch& batch, const AdvantageConfig& config) {
 }  // namespace
 
 Advantages GroupAdvantages(std::span<const float> rewards, std::span<const Sample> samples,
-                           const AdvantageConfig& config) {
+                           const AdvantageConfig& config, std::span<const float> failed) {
   REINS_CHECK(rewards.size() == samples.size());
   Advantages advantages;
   for (size_t begin = 0, end = 0; begin < samples.size(); begin = end) {
     while (end < samples.size() && samples[end].prompt == samples[begin].prompt) ++end;
-    AppendGroup(rewards.subspan(begin, end - begin), config, advantages);
+    AppendGroup(rewards.subspan(begin, end - begin), failed.empty() ? failed : failed.subspan(begin, end - begin),
+                config, advantages);
   }
   return advantages;
 }
@@ -191,7 +200,7 @@ void AddAdvantages(Batch& batch, const AdvantageConfig& config) {
   std::vector<float>& advantages = batch.per_token[column::kAdvantage];
   switch (config.estimator) {
     case Estimator::kGrpo:
-      advantages = OverTokens(batch, GroupAdvantages(rewards, batch.samples, config).values);
+      advantages = OverTokens(batch, GroupAdvantages(rewards, batch.samples, config, FailedSamples(batch)).values);
       break;
     case Estimator::kGdpo:
       advantages = Gdpo(batch, config);

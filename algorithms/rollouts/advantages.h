@@ -17,9 +17,9 @@ struct Advantages {
 };
 
 // Each reward less the mean of its group, or of the others in its group, over their standard deviation unless that is
-// 0. Masked samples count too.
+// 0. Masked samples count too, except those that `failed` marks, whose own advantage is 0.
 Advantages GroupAdvantages(std::span<const float> rewards, std::span<const Sample> samples,
-                           const AdvantageConfig& config);
+                           const AdvantageConfig& config, std::span<const float> failed = {});
 
 // Adds the advantage column by the config's estimator, and with GAE the return column. The batch has rewards and both
 // masks; for GDPO, reward parts; for GAE, previous values; for KL in the reward, previous and reference log-probs.

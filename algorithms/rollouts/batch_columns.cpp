@@ -2,6 +2,15 @@
 
 namespace reins {
 
+std::span<const float> FailedSamples(const Batch& batch) {
+  const auto failed = batch.per_sample.find(column::kFailed);
+  return failed == batch.per_sample.end() ? std::span<const float>() : failed->second;
+}
+
+void FillSampleColumns(Batch& batch) {
+  for (auto& [name, values] : batch.per_sample) values.resize(batch.samples.size());
+}
+
 std::vector<std::string> RewardParts(const Batch& batch) {
   std::vector<std::string> names;
   for (const auto& [name, values] : batch.per_sample) {

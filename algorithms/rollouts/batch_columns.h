@@ -11,6 +11,18 @@
 #include "spec/batch.h"
 
 namespace reins {
+namespace column {
+
+// Per sample: 1 where the environment failed, so that the reward means nothing. Absent if it never did.
+inline constexpr const char* kFailed = "environment_failed";
+
+}  // namespace column
+
+// That column, or nothing.
+std::span<const float> FailedSamples(const Batch& batch);
+
+// Gives each per-sample column a 0 for the last samples, which had no value for it.
+void FillSampleColumns(Batch& batch);
 
 // The names of the per-sample columns "reward/<name>", in alphabetical order.
 std::vector<std::string> RewardParts(const Batch& batch);

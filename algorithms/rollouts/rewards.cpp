@@ -40,12 +40,11 @@ void ScaleRewards(Batch& batch, const RolloutConfig& config) {
 void ShapeRewards(Rollout& rollout, const RolloutConfig& config) {
   std::vector<float>& rewards = rollout.batch.per_sample.at(column::kReward);
   for (size_t i = 0; i < rewards.size(); ++i) {
-    if (config.stop_properly_penalty_coef && rollout.replies[i].Truncated()) {
+    if (config.stop_properly_penalty_coef && rollout.replies[i].truncated) {
       rewards[i] *= static_cast<float>(*config.stop_properly_penalty_coef);
     }
     if (config.overlong_penalty) {
-      rewards[i] -=
-          static_cast<float>(PenaltyFor(std::ssize(rollout.batch.samples[i].tokens), *config.overlong_penalty));
+      rewards[i] -= static_cast<float>(PenaltyFor(rollout.replies[i].first_turn_tokens, *config.overlong_penalty));
     }
   }
 }
@@ -54,7 +53,7 @@ void MaskTruncated(Rollout& rollout, const RolloutConfig& config) {
   if (!config.overlong_filtering) return;
   std::vector<float>& mask = rollout.batch.per_sample.at(column::kSampleMask);
   for (size_t i = 0; i < mask.size(); ++i) {
-    if (rollout.replies[i].Truncated()) mask[i] = 0;
+    if (rollout.replies[i].truncated) mask[i] = 0;
   }
 }
 

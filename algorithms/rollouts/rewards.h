@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "algorithms/rollouts/rollout.h"
+#include "spec/config/job_config.h"
 #include "spec/training.h"
 
 namespace reins {

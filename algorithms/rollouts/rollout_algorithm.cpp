@@ -3,21 +3,36 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
+
 #include "algorithms/rollouts/rollout_metrics.h"
+#include "spec/config/env_config.h"
 
 namespace reins {
+namespace {
+
+// Other rewards, such as a sum of parts, can pass 1, and are no share of right answers.
+bool GradesRightOrWrong(const JobConfig& config) {
+  return std::ranges::all_of(
+      config.environments, [](const auto& entry) { return std::holds_alternative<MathEnvConfig>(entry.second->kind); });
+}
+
+}  // namespace
 
 RolloutAlgorithm::RolloutAlgorithm(const PreparedJob& job, const Groups& groups)
-    : job_(job), groups_(groups), rollouts_(job, *groups.generation) {}
+    : job_(job), groups_(groups), rollouts_(job, groups) {}
 
 std::optional<Report> RolloutAlgorithm::Step(int64_t step, DataCursor& data, Timings& timings) {
-  std::optional<StepSamples> samples = DrawSamples(config().rollout, rollouts_, step, data, timings);
+  std::optional<StepSamples> samples = DrawSamples(config(), rollouts_, step, data, timings);
   if (!samples) return std::nullopt;
   Metrics& metrics = samples->metrics;
   metrics.merge(Learn(step, samples->rollout->batch, timings));
 
   std::string summary =
       absl::StrFormat("reward %.3f  length %.0f", metrics.at("reward"), metrics.at("mean_gen_tokens_per_sample"));
+  if (config().rollout.max_rollout_turns > 1) {
+    absl::StrAppendFormat(&summary, "  turns %.1f", metrics.at("avg_turns_per_sample"));
+  }
   if (config().teacher) summary = absl::StrFormat("loss %.4f  %s", metrics.at("loss"), summary);
   if (config().rollout.async) absl::StrAppendFormat(&summary, "  age %.1f", metrics.at("avg_trajectory_age"));
   return Report{std::move(metrics), samples->rollout, summary, samples->notice};
@@ -25,9 +40,8 @@ std::optional<Report> RolloutAlgorithm::Step(int64_t step, DataCursor& data, Tim
 
 std::vector<Report> RolloutAlgorithm::Validate(int64_t step, Timings& timings) {
   const auto rollout = std::make_shared<Rollout>(rollouts_.ForValidation(step, timings));
-  const Metrics metrics = ValidationMetrics(*rollout);
-  // A sum of parts can pass 1, and is no share of right answers.
-  const std::string score = config().env.kind == EnvironmentKind::kMath
+  const Metrics metrics = ValidationMetrics(*rollout, config());
+  const std::string score = GradesRightOrWrong(config())
                                 ? absl::StrFormat("accuracy %.1f%%", 100 * metrics.at("accuracy"))
                                 : absl::StrFormat("reward %.3f", metrics.at("accuracy"));
   return {{metrics, rollout,

@@ -7,7 +7,7 @@
 
 #include "algorithms/algorithm.h"
 #include "algorithms/rollouts/prompt_data.h"
-#include "algorithms/rollouts/rollout.h"
+#include "algorithms/rollouts/rollout_source.h"
 #include "algorithms/rollouts/step_samples.h"
 
 namespace reins {

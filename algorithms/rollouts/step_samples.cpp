@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "algorithms/logs/summary.h"
 #include "algorithms/rollouts/rewards.h"
 #include "algorithms/rollouts/rollout_metrics.h"
 #include "base/error.h"
@@ -18,7 +19,7 @@ std::string Notice(const Rollout& rollout, const RolloutSource& source, const Ro
   const RewardScaling& scaling = *config.reward_scaling;
   for (const Reply& reply : rollout.replies) {
     const double reward = reply.feedback.reward;
-    if (reward >= scaling.source_min && reward <= scaling.source_max) continue;
+    if (reply.Failed() || (reward >= scaling.source_min && reward <= scaling.source_max)) continue;
     return absl::StrCat("A reward of ", reward, " lies outside reward_scaling's source range, ", scaling.source_min,
                         " to ", scaling.source_max, ". Such rewards are clamped to it");
   }
@@ -30,8 +31,11 @@ std::vector<size_t> GroupsWhoseRewardsDiffer(const Rollout& rollout) {
   const std::span<const float> rewards = rollout.batch.per_sample.at(column::kReward);
   std::vector<size_t> groups;
   for (size_t group = 0; group < rollout.prompts.size(); ++group) {
-    const auto [lowest, highest] = std::ranges::minmax(rewards.subspan(group * rollout.group_size, rollout.group_size));
-    if (lowest < highest) groups.push_back(group);
+    Summary graded;
+    for (size_t i = group * rollout.group_size; i < (group + 1) * rollout.group_size; ++i) {
+      if (!rollout.replies[i].Failed()) graded.Add(rewards[i]);
+    }
+    if (graded.min < graded.max) groups.push_back(group);
   }
   return groups;
 }
@@ -43,19 +47,18 @@ std::string Shortfall(const RolloutConfig& config, size_t useful, size_t drawn) 
 }
 
 // Lengths and endings describe all that was drawn, and sizes what is trained on.
-Metrics DynamicSamplingMetrics(const Rollout& drawn, const Rollout& kept) {
-  Metrics metrics = RolloutMetrics(drawn);
-  const Metrics of_kept = RolloutMetrics(kept);
-  const auto first = drawn.batch.per_sample.at(column::kReward).begin();
-  const auto samples = std::ssize(kept.replies);
-  metrics["reward"] = std::accumulate(first, first + samples, 0.0) / static_cast<double>(samples);
+Metrics DynamicSamplingMetrics(const Rollout& drawn, const Rollout& kept, const JobConfig& job) {
+  Metrics metrics = RolloutMetrics(drawn, job);
+  const Metrics of_kept = RolloutMetrics(kept, job);
+  metrics["reward"] = MeanReward(drawn, column::kReward, kept.replies.size());
   metrics["filtered_reward"] = of_kept.at("reward");
   for (const char* size : {"total_num_tokens", "mean_prompt_length"}) metrics[size] = of_kept.at(size);
   return metrics;
 }
 
-std::optional<StepSamples> DrawDynamically(const RolloutConfig& config, int64_t most_extra_batches,
-                                           RolloutSource& source, int64_t step, DataCursor& data, Timings& timings) {
+std::optional<StepSamples> DrawDynamically(const JobConfig& job, int64_t most_extra_batches, RolloutSource& source,
+                                           int64_t step, DataCursor& data, Timings& timings) {
+  const RolloutConfig& config = job.rollout;
   const auto wanted = static_cast<size_t>(config.num_prompts_per_step);
   Rollout drawn;
   std::vector<size_t> useful;
@@ -84,7 +87,7 @@ std::optional<StepSamples> DrawDynamically(const RolloutConfig& config, int64_t 
 
   Rollout kept;
   kept.Append(drawn, std::span(useful).first(wanted));
-  Metrics metrics = DynamicSamplingMetrics(drawn, kept);
+  Metrics metrics = DynamicSamplingMetrics(drawn, kept, job);
   metrics["dynamic_sampling_num_gen_batches"] = static_cast<double>(batches);
   metrics["dynamic_sampling_num_discarded_valid_samples"] =
       static_cast<double>((useful.size() - wanted) * kept.group_size);
@@ -94,10 +97,11 @@ std::optional<StepSamples> DrawDynamically(const RolloutConfig& config, int64_t 
 
 }  // namespace
 
-std::optional<StepSamples> DrawSamples(const RolloutConfig& config, RolloutSource& source, int64_t step,
-                                       DataCursor& data, Timings& timings) {
+std::optional<StepSamples> DrawSamples(const JobConfig& job, RolloutSource& source, int64_t step, DataCursor& data,
+                                       Timings& timings) {
+  const RolloutConfig& config = job.rollout;
   if (config.dynamic_sampling) {
-    return DrawDynamically(config, config.dynamic_sampling->max_gen_batches, source, step, data, timings);
+    return DrawDynamically(job, config.dynamic_sampling->max_gen_batches, source, step, data, timings);
   }
   std::optional<Rollout> rollout = source.ForTraining(step, data, timings);
   if (!rollout) return std::nullopt;
@@ -105,7 +109,7 @@ std::optional<StepSamples> DrawSamples(const RolloutConfig& config, RolloutSourc
   ScaleRewards(trained->batch, config);
   ShapeRewards(*trained, config);
   MaskTruncated(*trained, config);
-  Metrics metrics = RolloutMetrics(*trained);
+  Metrics metrics = RolloutMetrics(*trained, job);
   if (config.async) metrics.merge(AgeMetrics(*trained));
   return StepSamples{trained, std::move(metrics), Notice(*trained, source, config)};
 }

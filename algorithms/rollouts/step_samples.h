@@ -6,7 +6,7 @@
 #include <string>
 
 #include "algorithms/data_cursor.h"
-#include "algorithms/rollouts/rollout.h"
+#include "algorithms/rollouts/rollout_source.h"
 
 namespace reins {
 
@@ -19,7 +19,7 @@ struct StepSamples {
 
 // Rolls out the cursor's next batch. With dynamic sampling it draws batches until enough groups have rewards that
 // differ: it returns nothing if the data ends first, and throws Error at the config's limit.
-std::optional<StepSamples> DrawSamples(const RolloutConfig& config, RolloutSource& source, int64_t step,
-                                       DataCursor& data, Timings& timings);
+std::optional<StepSamples> DrawSamples(const JobConfig& job, RolloutSource& source, int64_t step, DataCursor& data,
+                                       Timings& timings);
 
 }  // namespace reins

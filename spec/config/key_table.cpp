@@ -75,12 +75,12 @@ void AddRewardsAndAdvantages(Rules& rules, const std::string& algorithm) {
 void AddLoop(Rules& rules, const JobConfig& job) {
   Section own(rules, AlgorithmName(job.algorithm));
   own.Obeyed("seed");
+  if (job.Generates()) own.Obeyed("max_rollout_turns max_environment_failure_rate");
   if (!job.Trains()) return;
   own.Obeyed("max_num_epochs max_num_steps val_period val_start_at val_at_start val_at_end");
   if (job.Generates()) {
     own.Obeyed("num_prompts_per_step num_generations_per_prompt max_val_samples val_batch_size")
-        .Obeyed("val_num_generations_per_prompt stop_at_validation_metric stop_at_validation_threshold")
-        .Only("1", "max_rollout_turns", "multi-turn rollouts are not implemented yet");
+        .Obeyed("val_num_generations_per_prompt stop_at_validation_metric stop_at_validation_threshold");
   } else {
     own.Obeyed("val_batches val_global_batch_size").NoEffect("val_micro_batch_size");
   }

@@ -40,6 +40,13 @@ void LimitSamples(const Setting& setting, int64_t prompts, int64_t generations) 
   }
 }
 
+void ReadTurns(const Setting& own, JobConfig& job) {
+  const Setting turns = own["max_rollout_turns"];
+  turns.Read(job.rollout.max_rollout_turns, {.least = 1, .most = kNoLimit});
+  if (job.bench && job.rollout.max_rollout_turns > 1) turns.Reject("a benchmark's rollouts have one turn");
+  own["max_environment_failure_rate"].Read(job.rollout.max_environment_failure_rate, kZeroToOne);
+}
+
 std::optional<EarlyStop> ReadEarlyStop(const Setting& own, const ValidationConfig& validation) {
   const Setting metric = own["stop_at_validation_metric"];
   const Setting threshold = own["stop_at_validation_threshold"];
@@ -117,6 +124,7 @@ void ReadRolloutSizes(const Setting& root, JobConfig& job) {
   ReadSize(own["num_generations_per_prompt"], config.num_generations_per_prompt, kCount, root["bench"], "generations");
   LimitSamples(job.bench ? root["bench.prompts"] : own["num_prompts_per_step"], config.num_prompts_per_step,
                config.num_generations_per_prompt);
+  ReadTurns(own, job);
 }
 
 void ReadAsync(const Setting& own, JobConfig& job) {
@@ -184,6 +192,7 @@ void ReadEvaluation(const Setting& root, JobConfig& job) {
   LimitSamples(prompts_key, prompts, tests);
   job.loop.validation.batch_size = prompts;
   job.rollout = {.num_prompts_per_step = prompts, .num_generations_per_prompt = tests};
+  ReadTurns(eval, job);
 }
 
 }  // namespace reins::config
