@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "spec/config/data_source.h"
 
 namespace reins {
 namespace {
@@ -24,6 +25,8 @@ ChatTemplate OpenChatTemplate(const Model& model, const JobConfig& job) {
   }
   return *std::move(own);
 }
+
+bool DropsImages(const DatasetConfig& entry) { return entry.source && !entry.source->image_key; }
 
 Json TextPart(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
 
@@ -80,6 +83,8 @@ ChatFormat::ChatFormat(const Model& model, const JobConfig& job)
       template_(OpenChatTemplate(model, job)),
       marks_(model),
       variables_(std::make_shared<const Json>(Json::parse(job.policy.tokenizer.chat_template_kwargs))),
+      drops_images_(std::ranges::any_of(job.data.train, DropsImages) ||
+                    std::ranges::any_of(job.data.validation, DropsImages)),
       add_bos_(job.data.add_bos),
       add_eos_(job.data.add_eos),
       train_headers_(!job.data.add_generation_prompt),
@@ -147,12 +152,12 @@ ChatText ChatFormat::AfterReply(Json history, const Json& observed, const std::s
 }
 
 void ChatFormat::RequireImagesForMarks(std::span<const std::shared_ptr<const Row>> rows) const {
-  if (marks_.mark().empty() || rows.empty()) return;
+  if (marks_.mark().empty() || drops_images_ || rows.empty()) return;
   if (std::ranges::any_of(rows, [](const auto& row) { return !row->images.empty(); })) return;
   if (rows.front()->messages.find(marks_.mark()) == std::string::npos) return;
   throw InputError(absl::StrCat(rows.front()->Location(), ": its text has ", marks_.mark(),
-                                ", but no row has an image, ",
-                                "so the model would see none; name their column with the data set's image_key"));
+                                ", but no row has an image. Name their field with the data set's image_key, or set "
+                                "that to null to do without"));
 }
 
 MarkedText ChatFormat::Conversation(const Row& row, size_t ending) const {

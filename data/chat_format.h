@@ -65,6 +65,7 @@ class ChatFormat {
   // Of the template: whether it drops a content that is not a list of parts, and whether it writes a part's image.
   bool needs_parts_ = false;
   bool writes_images_ = false;
+  bool drops_images_;  // The recipe says so, with a null image_key.
   bool add_bos_;
   bool add_eos_;
   bool train_headers_;

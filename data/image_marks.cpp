@@ -11,14 +11,6 @@
 
 namespace reins {
 
-void WithImageNumber(size_t index, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const InputError& error) {
-    throw InputError(absl::StrCat("image ", index + 1, " ", error.what()));
-  }
-}
-
 void Expansion::ApplyTo(Tokens& tokens, std::vector<bool>* trained) const {
   if (replacements_.empty()) return;
   if (std::ranges::count(tokens, mark_) != std::ssize(replacements_)) {
@@ -74,8 +66,7 @@ Expansion ImageMarks::Resolve(std::string& text, std::span<const std::shared_ptr
       std::ranges::copy(tokenizer_.Encode(tail), std::back_inserter(spelled));
       expansion.replacements_.push_back({std::move(spelled)});
     } else if (first == mark_.front() && ++marks <= files.size()) {
-      TileGrid grid;
-      WithImageNumber(marks - 1, [&] { grid = processor_->Plan(*files[marks - 1]); });
+      const TileGrid grid = processor_->Plan(*files[marks - 1]);
       expansion.images_.push_back({.file = files[marks - 1], .tiles = static_cast<int32_t>(grid.Tiles())});
       expansion.replacements_.push_back({.tokens = tokenizer_.Encode(processor_->Spell(grid)), .image = true});
     }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,9 +9,6 @@
 #include "data/models/model.h"
 
 namespace reins {
-
-// Names one of a row's images in an InputError of image_file.h.
-void WithImageNumber(size_t index, const std::function<void()>& work);
 
 // The images of one text, and what becomes of each image token that the tokenizer finds in it.
 class Expansion {
@@ -45,8 +41,7 @@ class ImageMarks {
 
   // Before rendering: disguises the mark in every string, and keeps its length.
   void Hide(Json& input) const;
-  // After rendering: undoes that. Throws InputError for a file that cannot be read, and unless the template wrote a
-  // mark for each.
+  // After rendering: undoes that. Throws InputError unless the template wrote a mark for each file.
   Expansion Resolve(std::string& text, std::span<const std::shared_ptr<const std::string>> files) const;
 
  private:

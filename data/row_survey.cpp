@@ -1,10 +1,12 @@
 #include "data/row_survey.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <numeric>
 
+#include "base/error.h"
 #include "base/parallel.h"
-#include "data/chat_format.h"
 #include "data/images/image_file.h"
 
 namespace reins {
@@ -12,6 +14,16 @@ namespace {
 
 size_t Length(const Prompt& prompt) { return prompt.tokens.size(); }
 size_t Length(const Example& example) { return example.Length(); }
+
+void DecodeImages(const Row& row) {
+  for (size_t i = 0; i < row.images.size(); ++i) {
+    try {
+      DecodeImage(*row.images[i]);
+    } catch (const InputError& error) {
+      throw InputError(absl::StrCat(row.Location(), ": image ", i + 1, " ", error.what()));
+    }
+  }
+}
 
 template <typename Source>
 RowSurvey Survey(const Source& source, int64_t rows) {
@@ -21,14 +33,7 @@ RowSurvey Survey(const Source& source, int64_t rows) {
     std::vector<int64_t> indices(std::min(kRowsAtOnce, rows - survey.rows));
     std::iota(indices.begin(), indices.end(), survey.rows);
     const auto samples = source.At(indices);
-    ForEachInParallel(samples.size(), [&](size_t i) {
-      const Images& images = samples[i].images;
-      WithLocation(*samples[i].row, [&] {
-        for (size_t image = 0; image < images.size(); ++image) {
-          WithImageNumber(image, [&] { DecodeImage(*images[image].file); });
-        }
-      });
-    });
+    ForEachInParallel(samples.size(), [&](size_t i) { DecodeImages(*samples[i].row); });
     for (const auto& sample : samples) {
       ++survey.rows;
       survey.overlong += sample.overlong ? 1 : 0;

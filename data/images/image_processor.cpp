@@ -129,10 +129,7 @@ ImageProcessor::ImageProcessor(const fs::path& folder, const VisionShape& tower,
   whole_image_token_ = tokens.emplace("global_image_token", "<global-img>").first->second;
 }
 
-TileGrid ImageProcessor::Plan(std::string_view file) const {
-  VerifyImageChecksums(file);
-  return PlanTiles(InspectImage(file), tiling_);
-}
+TileGrid ImageProcessor::Plan(std::string_view file) const { return PlanTiles(InspectImage(file), tiling_); }
 
 Tiles ImageProcessor::Read(const Image& image) const {
   Tiles tiles = blank_;

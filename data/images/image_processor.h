@@ -25,7 +25,7 @@ class ImageProcessor {
   // implemented, or does not suit the tower, throws InputError.
   ImageProcessor(const std::filesystem::path& folder, const VisionShape& tower, const TokenizerConfig& job);
 
-  // Decodes no pixel. Throws as InspectImage and VerifyImageChecksums do.
+  // Decodes no pixel. Throws as InspectImage does.
   TileGrid Plan(std::string_view file) const;
   // As a TileReader.
   Tiles Read(const Image& image) const;

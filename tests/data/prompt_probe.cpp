@@ -24,6 +24,7 @@ Json ReadImage(const ImageProcessor& processor, const std::string& path) {
   const Image image{.file = std::make_shared<const std::string>(ReadFile(path))};
   try {
     const ImageSize size = InspectImage(*image.file);
+    VerifyImageChecksums(*image.file);
     const TileGrid grid = processor.Plan(*image.file);
     const Tiles tiles = processor.Read(image);
     WritePixels(path + ".pixels", DecodeImage(*image.file).pixels);
