@@ -2,13 +2,14 @@
 
 #include "base/logging.h"
 #include "cli/command.h"
+#include "data/files/locations.h"
 #include "data/models/model.h"
 
 namespace reins {
 namespace {
 
-void PrintFolder(const char* role, const std::filesystem::path& folder) {
-  if (!folder.empty()) std::cout << role << ": " << folder.string() << '\n';
+void PrintPath(const char* role, const std::filesystem::path& path) {
+  if (!path.empty()) std::cout << role << ": " << path.string() << '\n';
 }
 
 int Fetch(const Arguments& arguments) {
@@ -17,17 +18,23 @@ int Fetch(const Arguments& arguments) {
   Model model = OpenModel(config, ModelFiles::kWithoutWeights);
   FetchWeights(model);
 
-  PrintFolder("Model", model.folder);
-  if (model.tokenizer_folder != model.folder) PrintFolder("Tokenizer", model.tokenizer_folder);
-  if (model.value) PrintFolder("Value model", model.value->folder);
-  if (model.teacher) PrintFolder("Teacher", model.teacher->folder);
-  if (model.reward) PrintFolder("Reward model", model.reward->folder);
+  PrintPath("Model", model.folder);
+  if (model.tokenizer_folder != model.folder) PrintPath("Tokenizer", model.tokenizer_folder);
+  if (model.value) PrintPath("Value model", model.value->folder);
+  if (model.teacher) PrintPath("Teacher", model.teacher->folder);
+  if (model.reward) PrintPath("Reward model", model.reward->folder);
+  for (const auto* entries : {&config.data.train, &config.data.validation}) {
+    for (const DatasetConfig& entry : *entries) {
+      if (!entry.source) continue;
+      for (const std::filesystem::path& file : FetchRemoteFiles(*entry.source)) PrintPath("Data", file);
+    }
+  }
   return kExitSuccess;
 }
 
 const CommandRegistration kRegistration({
     .name = "fetch",
-    .summary = "Download a job's models to the Hugging Face cache, for nodes with no internet",
+    .summary = "Download a job's models and data to the Hugging Face cache, for nodes with no internet",
     .example = "HF_HOME=/shared/huggingface reins fetch configs/quickstart.yaml",
     .parameters = RecipeParameters(),
     .run = Fetch,

@@ -1,93 +1,14 @@
 #include "data/hub/hub.h"
 
-#include <absl/cleanup/cleanup.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_replace.h>
-#include <absl/strings/strip.h>
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <fstream>
-#include <thread>
 #include <utility>
 
-#include "base/error.h"
-#include "base/logging.h"
-#include "base/pulse.h"
-#include "data/hub/download_bar.h"
-
 namespace reins {
-namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
-
-constexpr int kMostRedirects = 10;
-constexpr int kMostAttempts = 4;
-constexpr auto kFirstPause = 250ms;       // Doubles with each attempt.
-constexpr auto kPatienceWhenCached = 2s;  // A cached model must not keep a node with no network waiting.
-
-constexpr int kPartialContent = 206;
-constexpr int kUnauthorized = 401;
-constexpr int kForbidden = 403;
-constexpr int kNotFound = 404;
-constexpr int kRangeNotSatisfiable = 416;
-constexpr int kTooManyRequests = 429;
-constexpr int kFirstServerError = 500;
-
-bool MayPass(const HttpReply& reply) {
-  return !reply.failure.empty() || reply.status == kTooManyRequests || reply.status >= kFirstServerError;
-}
-
-// The hub describes a large file in its redirect to the store that holds it.
-bool DescribesLinkedFile(const HttpReply& reply) {
-  return !reply.redirect.empty() && !reply.Header("x-linked-etag").empty() && !reply.Header("x-linked-size").empty();
-}
-
-bool DescribesFile(const HttpReply& reply) {
-  return reply.failure.empty() && (reply.Succeeded() || DescribesLinkedFile(reply));
-}
-
-bool SaysNoSuchFile(const HttpReply& reply) {
-  return reply.status == kNotFound && reply.Header("x-error-code") != "RepoNotFound" &&
-         reply.Header("x-error-code") != "RevisionNotFound";
-}
-
-std::string EtagOf(const HttpReply& reply) {
-  const std::string linked = reply.Header("x-linked-etag");
-  return absl::StrReplaceAll(absl::StripPrefix(linked.empty() ? reply.Header("etag") : linked, "W/"), {{"\"", ""}});
-}
-
-// -1 if the server does not say.
-int64_t SizeOf(const HttpReply& reply) {
-  int64_t size = 0;
-  return absl::SimpleAtoi(reply.Header(DescribesLinkedFile(reply) ? "x-linked-size" : "content-length"), &size) ? size
-                                                                                                                : -1;
-}
-
-int64_t BytesIn(const fs::path& file) { return fs::exists(file) ? static_cast<int64_t>(fs::file_size(file)) : 0; }
-
-[[noreturn]] void FailWriting(const fs::path& file) {
-  throw Error(absl::StrCat("cannot write ", file.string(), ": ", std::generic_category().message(errno),
-                           ". Make room, or set HF_HOME to a folder on another disk"));
-}
-
-void Sync(const fs::path& file) {
-  const int descriptor = open(file.c_str(), O_WRONLY | O_CLOEXEC);
-  const absl::Cleanup closer = [descriptor] { close(descriptor); };
-  if (descriptor < 0 || fsync(descriptor) != 0) FailWriting(file);
-}
-
-}  // namespace
 
 HubModel::HubModel(HubSettings settings, std::string name, HubRevision revision, const std::atomic<bool>* stop)
-    : settings_(std::move(settings)),
-      name_(std::move(name)),
-      stop_(stop),
-      cache_(settings_.cache, name_),
-      client_(stop),
-      commit_(cache_.MainCommit().value_or("")) {
+    : HubRepository(std::move(settings), HubKind::kModel, std::move(name), stop) {
+  commit_ = cache_.CommitOf("main").value_or("");
   if (settings_.offline) {
     if (commit_.empty()) FailLacking("files");
   } else if (commit_.empty() || revision == HubRevision::kNewest) {
@@ -95,59 +16,8 @@ HubModel::HubModel(HubSettings settings, std::string name, HubRevision revision,
   }
 }
 
-bool HubModel::Fetch(const std::string& file) {
-  if (!IsRepositoryFile(file)) {
-    throw InputError(absl::StrCat(name_, " names a file outside its own folder: ", EscapeUrlPath(file)));
-  }
-  if (fs::exists(folder() / file)) return true;
-  if (cache_.KnownAbsent(commit_, file) || settings_.offline) return false;
-  const HttpReply description = Describe(commit_, file);
-  if (SaysNoSuchFile(description)) {
-    cache_.MarkAbsent(commit_, file);
-    return false;
-  }
-  if (!DescribesFile(description)) Fail(description);
-  Store(file, description);
-  return true;
-}
-
 void HubModel::FetchOptional(const std::string& file) {
   if (!fs::exists(folder() / file) && !cache_.KnownAbsent(commit_, file) && Reachable()) Fetch(file);
-}
-
-void HubModel::FailLacking(const std::string& what) const {
-  if (!settings_.offline) throw InputError(absl::StrCat("the hub model ", name_, " has no ", what));
-  throw InputError(absl::StrCat(name_, " is not a folder, and the cache at ", settings_.cache.string(), " has no ",
-                                what, " of it. Unset HF_HUB_OFFLINE to download it"));
-}
-
-std::string HubModel::Url(const std::string& revision, const std::string& file) const {
-  return absl::StrCat(settings_.endpoint, "/", name_, "/resolve/", revision, "/", EscapeUrlPath(file));
-}
-
-HttpReply HubModel::Follow(HttpRequest request) {
-  std::string commit;
-  for (int hop = 0; hop <= kMostRedirects; ++hop) {
-    request.bearer_token = OriginOf(request.url) == OriginOf(settings_.endpoint) ? settings_.token : "";
-    HttpReply reply = client_.Send(request);
-    ThrowIfStopped();
-    if (commit.empty()) commit = reply.Header("x-repo-commit");
-    if (reply.redirect.empty() || (!request.body && DescribesLinkedFile(reply))) {
-      reply.headers["x-repo-commit"] = commit;
-      return reply;
-    }
-    request.url = reply.redirect;
-  }
-  return {.failure = "too many redirects"};
-}
-
-HttpReply HubModel::Describe(const std::string& revision, const std::string& file) {
-  auto pause = kFirstPause;
-  for (int attempt = 1;; ++attempt, pause *= 2) {
-    HttpReply reply = Follow({.url = Url(revision, file), .patience = settings_.metadata_patience});
-    if (!MayPass(reply) || attempt == kMostAttempts) return reply;
-    std::this_thread::sleep_for(pause);
-  }
 }
 
 HttpReply HubModel::DescribeQuickly(const std::string& revision, const std::string& file) {
@@ -164,15 +34,14 @@ void HubModel::FollowNewest() {
       commit_ = reply.Header("x-repo-commit");
       reachable_ = true;
       if (!fs::exists(folder() / file)) Store(file, reply);
-      cache_.SetMainCommit(commit_);
+      cache_.SetCommit("main", commit_);
       return;
     }
     if (!SaysNoSuchFile(reply)) break;
   }
   if (!cached) Fail(reply);
   reachable_ = false;
-  LogWarning(absl::StrCat("using the cached copy of ", name_, ", because ", Explain(reply),
-                          ". HF_HUB_OFFLINE=1 skips this check"));
+  WarnOfCachedCopy(reply);
 }
 
 bool HubModel::Reachable() {
@@ -182,102 +51,6 @@ bool HubModel::Reachable() {
     reachable_ = DescribesFile(reply) || SaysNoSuchFile(reply);
   }
   return *reachable_;
-}
-
-void HubModel::Store(const std::string& file, const HttpReply& description) {
-  const std::string etag = EtagOf(description);
-  if (!IsBlobName(etag)) {
-    throw Error(absl::StrCat(OriginOf(settings_.endpoint), " gave no usable ETag for ", file, " of ", name_,
-                             ". Check HF_ENDPOINT and any proxy"));
-  }
-  bool told = false;
-  cache_.Add(
-      commit_, file, etag, [&](const fs::path& partial) { Download(file, etag, SizeOf(description), partial); },
-      [&] {
-        if (!std::exchange(told, true)) LogInfo("Waiting for another process to download " + file);
-        ThrowIfStopped();
-        std::this_thread::sleep_for(100ms);
-        Pulse();  // The other download has time-outs of its own.
-      });
-}
-
-void HubModel::Download(const std::string& file, const std::string& etag, int64_t size, const fs::path& partial) {
-  int64_t furthest = BytesIn(partial);
-  for (int failures = 0;;) {
-    const bool resumed = BytesIn(partial) > 0;
-    const HttpReply reply = ResumeDownload(file, size, partial);
-    if (reply.failure.empty() && (reply.Succeeded() || (resumed && reply.status == kRangeNotSatisfiable))) {
-      if ((size < 0 || BytesIn(partial) == size) && MatchesBlobName(partial, etag)) break;
-      fs::remove(partial);
-      // What an earlier launch left may have been the damaged part.
-      if (resumed && ++failures < kMostAttempts) continue;
-      throw TransientError(absl::StrCat(file, " of ", name_,
-                                        " arrived damaged: it does not match the hub's size and checksum. ",
-                                        "Try again, and check any proxy"));
-    }
-    // A connection that keeps dropping is tolerated for as long as each one gets further.
-    if (BytesIn(partial) > furthest) {
-      furthest = BytesIn(partial);
-      failures = 0;
-    }
-    if (!MayPass(reply) || ++failures == kMostAttempts) Fail(reply);
-    std::this_thread::sleep_for(kFirstPause * (1U << static_cast<unsigned>(failures - 1)));
-  }
-  Sync(partial);
-}
-
-HttpReply HubModel::ResumeDownload(const std::string& file, int64_t size, const fs::path& partial) {
-  int64_t done = BytesIn(partial);
-  std::ofstream stream(partial, std::ios::binary | std::ios::app);
-  if (!stream) FailWriting(partial);
-  DownloadBar bar(file, done, size);
-  bool first = true;
-  const auto take = [&](const HttpReply& reply, std::string_view bytes) {
-    if (std::exchange(first, false) && reply.status != kPartialContent) {  // The server sends it from the start.
-      fs::resize_file(partial, 0);
-      done = 0;
-    }
-    done += std::ssize(bytes);
-    if (size >= 0 && done > size) throw Error(absl::StrCat(file, " of ", name_, " is longer than the hub says"));
-    if (!(stream << bytes << std::flush)) FailWriting(partial);
-    bar.Show(done);
-    Pulse();
-  };
-  return Follow({.url = Url(commit_, file), .patience = settings_.download_patience, .body = take, .first_byte = done});
-}
-
-void HubModel::ThrowIfStopped() const {
-  if (stop_ != nullptr && *stop_) throw Error("the download of " + name_ + " was stopped; the next launch resumes it");
-}
-
-std::string HubModel::Explain(const HttpReply& reply) const {
-  const std::string hub = OriginOf(settings_.endpoint);
-  const std::string sign_in = settings_.token.empty() ? "set HF_TOKEN to an access token of an account that may read it"
-                                                      : "check that your access token is valid and may read it";
-  if (!reply.failure.empty()) return absl::StrCat(hub, " cannot be reached (", reply.failure, ")");
-  if (reply.Header("x-error-code") == "GatedRepo") {
-    return absl::StrCat("the model is gated: ask for access at https://huggingface.co/", name_, ", and ", sign_in);
-  }
-  if (reply.Header("x-error-code") == "EntryNotFound")
-    return "it has no config.json, so it is not a Transformers model";
-  if (reply.Header("x-error-message") == "Invalid credentials in Authorization header") {
-    return "the hub rejects your access token: set HF_TOKEN to a valid one";
-  }
-  // So as not to reveal private models, the hub answers 401 for one that does not exist.
-  if (reply.status == kUnauthorized || reply.status == kNotFound) {
-    return "there is no such folder here, and no such model on the hub. Check the spelling, as in "
-           "Qwen/Qwen2.5-1.5B; if the model is private, " +
-           sign_in;
-  }
-  if (reply.status == kForbidden) return absl::StrCat(hub, " refuses access (HTTP 403): check the name, and ", sign_in);
-  if (DescribesFile(reply)) return hub + " does not answer like a Hugging Face hub: check HF_ENDPOINT and any proxy";
-  return absl::StrCat(hub, " answers with HTTP ", reply.status, "; try again later");
-}
-
-void HubModel::Fail(const HttpReply& reply) const {
-  const std::string message = absl::StrCat("cannot download ", name_, ": ", Explain(reply));
-  if (MayPass(reply)) throw TransientError(message);
-  throw InputError(message);
 }
 
 }  // namespace reins

@@ -5,6 +5,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
@@ -102,21 +103,34 @@ bool MatchesBlobName(const fs::path& file, const std::string& etag) {
   return HexDigest(EVP_sha1(), git_header, file) == etag || HexDigest(EVP_sha1(), "", file) == etag;
 }
 
-HubCache::HubCache(const fs::path& root, const std::string& name)
-    : folder_(root / ("models--" + absl::StrReplaceAll(name, {{"/", "--"}}))),
+HubCache::HubCache(const fs::path& root, HubKind kind, const std::string& name)
+    : folder_(root / ((kind == HubKind::kModel ? "models--" : "datasets--") + absl::StrReplaceAll(name, {{"/", "--"}}))),
       locks_(root / ".locks" / folder_.filename()) {
   REINS_CHECK(IsHubName(name));
 }
 
-std::optional<std::string> HubCache::MainCommit() const {
-  std::string commit;
-  std::ifstream(folder_ / "refs/main") >> commit;
+std::optional<std::string> HubCache::CommitOf(const std::string& revision) const {
+  std::string commit = revision;
+  if (!IsCommit(revision)) std::ifstream(folder_ / "refs" / revision) >> commit;
   if (!IsCommit(commit) || !fs::is_directory(Snapshot(commit))) return std::nullopt;
   return commit;
 }
 
-void HubCache::SetMainCommit(const std::string& commit) const {
-  if (MainCommit() != commit) WriteIfPossible(folder_ / "refs/main", commit);
+void HubCache::SetCommit(const std::string& revision, const std::string& commit) const {
+  REINS_CHECK(IsRepositoryFile(revision));
+  if (!IsCommit(revision) && CommitOf(revision) != commit) WriteIfPossible(folder_ / "refs" / revision, commit);
+}
+
+std::optional<std::vector<std::string>> HubCache::FileNames(const std::string& commit) const {
+  const fs::path list = folder_ / ".reins" / commit;
+  if (!fs::is_regular_file(list)) return std::nullopt;
+  const std::vector<std::string> files = absl::StrSplit(ReadFile(list), '\n', absl::SkipEmpty());
+  return files;
+}
+
+void HubCache::SetFileNames(const std::string& commit, const std::vector<std::string>& files) const {
+  REINS_CHECK(IsCommit(commit));
+  if (!FileNames(commit)) WriteIfPossible(folder_ / ".reins" / commit, absl::StrJoin(files, "\n"));
 }
 
 fs::path HubCache::Snapshot(const std::string& commit) const {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace reins {
 
@@ -17,21 +19,27 @@ bool IsRepositoryFile(const std::string& file);
 // name that is neither, as some mirrors use.
 bool MatchesBlobName(const std::filesystem::path& file, const std::string& etag);
 
-// One model's part of the Hugging Face cache, laid out as huggingface_hub does:
+enum class HubKind : uint8_t { kModel, kDataset };
+
+// One repository's part of the Hugging Face cache, laid out as huggingface_hub does. A data set's begins with datasets--.
 //
 //   models--ORG--NAME/refs/main                 The commit that was newest when last seen.
 //   models--ORG--NAME/blobs/ETAG                A file's content; ETAG.incomplete while it arrives.
 //   models--ORG--NAME/snapshots/COMMIT/FILE     A link to its blob.
 //   models--ORG--NAME/.no_exist/COMMIT/FILE     An empty mark that the commit has no such file.
+//   models--ORG--NAME/.reins/COMMIT             The names of all the commit's files. This one is our own.
 //   .locks/models--ORG--NAME/ETAG.lock          Held, with flock, by whoever writes that blob.
 //
-// Marks and the ref only save requests, so a cache that is read-only goes without them.
+// Marks, lists and refs only save requests, so a cache that is read-only goes without them.
 class HubCache {
  public:
-  HubCache(const std::filesystem::path& root, const std::string& name);
+  HubCache(const std::filesystem::path& root, HubKind kind, const std::string& name);
 
-  std::optional<std::string> MainCommit() const;
-  void SetMainCommit(const std::string& commit) const;
+  std::optional<std::string> CommitOf(const std::string& revision) const;
+  void SetCommit(const std::string& revision, const std::string& commit) const;
+
+  std::optional<std::vector<std::string>> FileNames(const std::string& commit) const;
+  void SetFileNames(const std::string& commit, const std::vector<std::string>& files) const;
 
   std::filesystem::path Snapshot(const std::string& commit) const;
   bool KnownAbsent(const std::string& commit, const std::string& file) const;

@@ -66,6 +66,7 @@ HubSettings HubSettings::FromEnvironment() {
 
   const fs::path home = PathVariable({"HF_HOME"}, PathVariable({"XDG_CACHE_HOME"}, Home() / ".cache") / "huggingface");
   settings.cache = PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
+  settings.assets = PathVariable({"HF_ASSETS_CACHE"}, home / "assets");
   if (!FlagVariable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) {
     settings.token = FindToken(PathVariable({"HF_TOKEN_PATH"}, home / "token"));
   }

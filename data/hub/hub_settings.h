@@ -9,6 +9,7 @@ namespace reins {
 struct HubSettings {
   std::string endpoint = "https://huggingface.co";
   std::filesystem::path cache;
+  std::filesystem::path assets;  // For downloads that are not from a repository.
   std::string token;  // A secret: it goes to the endpoint's host alone, and into no message.
   bool offline = false;
   std::chrono::seconds metadata_patience{10};

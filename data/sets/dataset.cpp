@@ -2,159 +2,125 @@
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_replace.h>
 #include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "base/error.h"
-#include "base/files.h"
-#include "data/sets/arithmetic.h"
-#include "data/sets/preference_rows.h"
-#include "data/sets/response_rows.h"
-#include "data/shuffle.h"
-#include "data/text/unicode.h"
+#include "base/pulse.h"
+#include "data/sets/row_table.h"
 
 namespace reins {
 namespace {
 
-constexpr int64_t kMostRows = 100'000'000;
-constexpr uint64_t kSplitStream = 1;
-constexpr uint64_t kValidationStream = 2;
+// SHA-256 of texts, each after its length and a colon.
+class TextHash {
+ public:
+  TextHash() { REINS_CHECK(state_ != nullptr && EVP_DigestInit_ex(state_.get(), EVP_sha256(), nullptr) == 1); }
 
-struct NamedSet {
-  DatasetKind kind;
-  std::vector<Row> (*read)(const DatasetConfig&, RowUse);
+  void Add(std::string_view text) {
+    constexpr size_t kWorthACall = size_t{64} << 10U;
+    const absl::AlphaNum length(text.size());
+    waiting_.append(length.data(), length.size()).append(1, ':').append(text);
+    if (waiting_.size() > kWorthACall) Flush();
+  }
+
+  std::string Hex() {
+    Flush();
+    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+    unsigned size = 0;
+    REINS_CHECK(EVP_DigestFinal_ex(state_.get(), digest.data(), &size) == 1);
+    return absl::BytesToHexString(std::string(digest.begin(), digest.begin() + size));
+  }
+
+ private:
+  void Flush() {
+    REINS_CHECK(EVP_DigestUpdate(state_.get(), waiting_.data(), waiting_.size()) == 1);
+    waiting_.clear();
+    Pulse();
+  }
+
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+  std::string waiting_;
 };
-
-constexpr std::array kSets{
-    NamedSet{DatasetKind::kResponse, ReadResponseRows},
-    NamedSet{DatasetKind::kGsm8k, ReadGsm8kRows},
-    NamedSet{DatasetKind::kArithmetic, MakeArithmeticRows},
-    NamedSet{DatasetKind::kOpenAi, ReadOpenAiRows},
-    NamedSet{DatasetKind::kBinaryPreference, ReadBinaryPreferenceRows},
-    NamedSet{DatasetKind::kPreference, ReadRankedPreferenceRows},
-};
-
-// With line ends as Python reads them, so that a file saved on Windows gives the same tokens.
-std::string ReadPromptFile(const std::filesystem::path& file) {
-  const std::string text = ReadText(file);
-  if (FindBrokenUtf8(text) != std::string::npos) throw InputError(file.string() + " is not UTF-8; save it as UTF-8");
-  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
-}
-
-Dataset OpenEntry(const DatasetConfig& entry, RowUse use) {
-  const auto source = std::make_shared<RowSource>();
-  source->name = entry.data_path.empty() ? entry.key : entry.data_path.string();
-  if (entry.prompt_file) source->prompt_format = {ReadPromptFile(*entry.prompt_file), entry.prompt_file->string()};
-  if (entry.system_prompt_file) source->system_prompt = ReadPromptFile(*entry.system_prompt_file);
-
-  const auto* set = std::ranges::find(kSets, entry.kind, &NamedSet::kind);
-  REINS_CHECK(set != kSets.end());
-  Dataset rows;
-  for (Row& row : set->read(entry, use)) {
-    row.source = source;
-    rows.push_back(std::make_shared<const Row>(std::move(row)));
-  }
-  return rows;
-}
-
-size_t HeldOutCount(const DatasetConfig& entry, size_t rows) {
-  const double size = entry.split_validation_size;
-  const double count = size < 1 ? std::ceil(size * static_cast<double>(rows)) : size;
-  if (count >= static_cast<double>(rows)) {
-    throw ConfigError(entry.key + ".split_validation_size",
-                      absl::StrCat(size, " would leave none of the ", rows, " rows for training; lower it"));
-  }
-  return static_cast<size_t>(count);
-}
-
-// Moves a random part of the rows to `held_out`, in random order, so that any leading part of it is a fair sample.
-// A family moves whole, and only if it fits the count.
-void HoldOut(const DatasetConfig& entry, Dataset& rows, Dataset& held_out) {
-  size_t wanted = HeldOutCount(entry, rows.size());
-  if (wanted == 0) return;
-  std::unordered_map<std::string, std::vector<int64_t>> families;
-  for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    if (!rows[i]->family.empty()) families[rows[i]->family].push_back(i);
-  }
-  for (const int64_t chosen : Permutation(rows.size(), SubKey(entry.seed, kSplitStream))) {
-    if (wanted == 0) break;
-    if (rows[chosen] == nullptr) continue;
-    const std::vector<int64_t> members =
-        rows[chosen]->family.empty() ? std::vector{chosen} : families[rows[chosen]->family];
-    // Only the first of a family stands for it, or larger families would be held out more often.
-    if (members.front() != chosen || members.size() > wanted) continue;
-    for (const int64_t member : members) held_out.push_back(std::move(rows[member]));
-    wanted -= members.size();
-  }
-  std::erase(rows, nullptr);
-}
-
-void AppendRepeated(const DatasetConfig& entry, const Dataset& rows, Dataset& all) {
-  if (entry.repeat > (kMostRows - std::ssize(all)) / std::ssize(rows)) {
-    throw ConfigError(entry.key + ".repeat",
-                      absl::StrCat("the data would have more than ", kMostRows, " rows; lower it"));
-  }
-  for (int64_t i = 0; i < entry.repeat; ++i) all.insert(all.end(), rows.begin(), rows.end());
-}
-
-// Separate generated entries draw from the same questions.
-void DropValidationFamilies(JobData& data) {
-  std::unordered_set<std::string> held_out;
-  for (const auto& row : data.validation) held_out.insert(row->family);
-  std::erase_if(data.train, [&](const auto& row) { return !row->family.empty() && held_out.contains(row->family); });
-}
 
 }  // namespace
 
 std::string Row::Location() const { return absl::StrCat(source->name, ":", line); }
 
-RowUse RowUseOf(const JobConfig& job) {
-  if (job.Generates()) return RowUse::kGrading;
-  return job.UsesPairs() ? RowUse::kPreference : RowUse::kImitation;
+int64_t RowChoice::operator[](int64_t position) const {
+  if (!listed_.empty()) return listed_[position];
+  return position + (std::ranges::upper_bound(gaps_, position) - gaps_.begin());
 }
 
-JobData OpenData(const DataConfig& config, RowUse use) {
-  JobData data;
-  for (const DatasetConfig& entry : config.train) {
-    Dataset rows = OpenEntry(entry, use);
-    HoldOut(entry, rows, data.validation);
-    AppendRepeated(entry, rows, data.train);
+RowChoice RowChoice::Only(std::vector<int64_t> positions) const {
+  RowChoice choice(std::ssize(positions));
+  for (int64_t& position : positions) position = (*this)[position];
+  choice.listed_ = std::move(positions);
+  return choice;
+}
+
+RowChoice RowChoice::Without(std::vector<int64_t> positions) const {
+  if (positions.empty()) return *this;
+  RowChoice rest(size_ - std::ssize(positions));
+  std::ranges::sort(positions);
+  for (int64_t i = 0; i < std::ssize(positions); ++i) positions[i] -= i;
+  rest.gaps_ = std::move(positions);
+  if (listed_.empty() && gaps_.empty()) return rest;
+
+  std::vector<int64_t> kept(rest.size());
+  for (int64_t i = 0; i < rest.size(); ++i) kept[i] = rest[i];
+  return Only(std::move(kept));
+}
+
+Dataset::Dataset(std::vector<std::shared_ptr<const DatasetPart>> parts) : parts_(std::move(parts)) {
+  std::erase_if(parts_, [](const auto& part) { return part->size() == 0; });
+  for (const auto& part : parts_) ends_.push_back(size() + part->size());
+}
+
+std::shared_ptr<const Row> Dataset::At(int64_t index) const { return At(std::span(&index, 1)).front(); }
+
+std::vector<std::shared_ptr<const Row>> Dataset::At(std::span<const int64_t> indices) const {
+  struct Request {
+    std::vector<int64_t> in_table;
+    std::vector<size_t> places;
+  };
+  std::map<size_t, Request> requests;
+  for (size_t place = 0; place < indices.size(); ++place) {
+    const int64_t index = indices[place];
+    REINS_CHECK(index >= 0 && index < size());
+    const size_t part = std::ranges::upper_bound(ends_, index) - ends_.begin();
+    requests[part].in_table.push_back(parts_[part]->IndexInTable(index - (part == 0 ? 0 : ends_[part - 1])));
+    requests[part].places.push_back(place);
   }
-  for (DatasetConfig entry : config.validation) {
-    entry.seed = SubKey(entry.seed, kValidationStream);  // Or it would generate the training questions again.
-    Dataset& set = entry.set_name == kDefaultSetName ? data.validation : data.named_validation[entry.set_name];
-    AppendRepeated(entry, OpenEntry(entry, use), set);
+  std::vector<std::shared_ptr<const Row>> rows(indices.size());
+  for (const auto& [part, request] : requests) {
+    std::vector<std::shared_ptr<const Row>> read = parts_[part]->table->Read(request.in_table);
+    for (size_t i = 0; i < read.size(); ++i) rows[request.places[i]] = std::move(read[i]);
   }
-  DropValidationFamilies(data);
-  return data;
+  return rows;
+}
+
+std::vector<std::shared_ptr<const Row>> Dataset::Representatives() const {
+  std::vector<std::shared_ptr<const Row>> rows;
+  for (const auto& part : parts_) {
+    std::ranges::move(part->table->Read(part->table->Representatives()), std::back_inserter(rows));
+  }
+  return rows;
 }
 
 std::string Fingerprint(const Dataset& rows) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  REINS_CHECK(hash != nullptr && EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) == 1);
-  const auto add = [&](const std::string& part) {
-    const std::string length = absl::StrCat(part.size(), ":");
-    REINS_CHECK(EVP_DigestUpdate(hash.get(), length.data(), length.size()) == 1 &&
-                EVP_DigestUpdate(hash.get(), part.data(), part.size()) == 1);
-  };
-  for (const auto& row : rows) {
-    add(row->source->prompt_format.Apply("\x01"));
-    add(row->source->system_prompt ? "+" + *row->source->system_prompt : "");
-    add(row->messages);
-    add(row->tools);
-    add(row->ground_truth);
-    for (const std::string& ending : row->endings) add(ending);
+  constexpr int64_t kRowsAtOnce = 65536;
+  TextHash hash;
+  for (const auto& part : rows.parts_) {
+    for (int64_t first = 0; first < part->size(); first += kRowsAtOnce) {
+      std::vector<int64_t> indices(std::min(kRowsAtOnce, part->size() - first));
+      for (int64_t i = 0; i < std::ssize(indices); ++i) indices[i] = part->IndexInTable(first + i);
+      part->table->Describe(indices, [&](std::string_view text) { hash.Add(text); });
+    }
   }
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  unsigned size = 0;
-  REINS_CHECK(EVP_DigestFinal_ex(hash.get(), digest.data(), &size) == 1);
-  return absl::BytesToHexString(std::string(digest.begin(), digest.begin() + size));
+  return hash.Hex();
 }
 
 }  // namespace reins

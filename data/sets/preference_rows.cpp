@@ -5,9 +5,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
-#include "data/sets/row_reader.h"
-
 namespace reins {
 namespace {
 
@@ -30,18 +27,21 @@ Json TakeSharedMessages(Json& chosen, Json& rejected) {
   return shared;
 }
 
-Row ReadBinaryPair(const DatasetConfig& entry, const RowReader& reader) {
+}  // namespace
+
+NewRow ReadBinaryPair(const RowReader& reader) {
+  const DatasetConfig& entry = reader.entry();
   Json chosen = reader.MessagesOrText(reader.Field(entry.chosen_key, "chosen_key"), entry.chosen_key, "assistant");
   Json rejected =
       reader.MessagesOrText(reader.Field(entry.rejected_key, "rejected_key"), entry.rejected_key, "assistant");
-  Row row;
+  NewRow row;
   if (OpensAConversation(chosen) || OpensAConversation(rejected)) {
-    const Json shared = TakeSharedMessages(chosen, rejected);
+    Json shared = TakeSharedMessages(chosen, rejected);
     if (std::ranges::none_of(shared, [](const Json& message) { return message["role"] == "user"; })) {
       reader.Fail(entry.chosen_key, absl::StrCat("and \"", entry.rejected_key, "\" must both be replies, or both be ",
                                                  "conversations that begin with the same question and answer it"));
     }
-    row = reader.Question(shared, entry.chosen_key);
+    row = reader.Question(std::move(shared), entry.chosen_key);
   } else {
     const Json& prompt = reader.Field(entry.prompt_key, "prompt_key");
     row = reader.Question(reader.MessagesOrText(prompt, entry.prompt_key, "user"), entry.prompt_key);
@@ -50,8 +50,8 @@ Row ReadBinaryPair(const DatasetConfig& entry, const RowReader& reader) {
   return row;
 }
 
-Row ReadRankedPair(const RowReader& reader) {
-  Row row = reader.Question(reader.MessagesOrText(reader.Field("context"), "context", "user"), "context");
+NewRow ReadRankedPair(const RowReader& reader) {
+  NewRow row = reader.Question(reader.MessagesOrText(reader.Field("context"), "context", "user"), "context");
   const Json& completions = reader.Field("completions");
   if (!completions.is_array() || completions.size() != 2) reader.Fail("completions", "must be a list of exactly two");
   for (const Json& completion : completions) {
@@ -67,18 +67,6 @@ Row ReadRankedPair(const RowReader& reader) {
   if (first == second) reader.Fail("completions", "are tied; give the better one the lower rank, or remove the row");
   if (second < first) std::swap(row.endings[0], row.endings[1]);
   return row;
-}
-
-}  // namespace
-
-std::vector<Row> ReadBinaryPreferenceRows(const DatasetConfig& entry, RowUse use) {
-  REINS_CHECK(use == RowUse::kPreference);
-  return ReadRows(entry, [&](const RowReader& reader) { return ReadBinaryPair(entry, reader); });
-}
-
-std::vector<Row> ReadRankedPreferenceRows(const DatasetConfig& entry, RowUse use) {
-  REINS_CHECK(use == RowUse::kPreference);
-  return ReadRows(entry, ReadRankedPair);
 }
 
 }  // namespace reins

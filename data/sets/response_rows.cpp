@@ -3,104 +3,111 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
-
-#include "base/error.h"
-#include "data/sets/row_reader.h"
+#include <span>
 
 namespace reins {
 namespace {
 
+constexpr const char* kDefaultInput = "input";
+constexpr const char* kDefaultOutput = "output";
 constexpr const char* kMessagesField = "messages";
+constexpr const char* kPromptField = "prompt";
 
-// A conversation that ends with its answer, and the fields that they came from.
-struct Exchange {
-  Json messages;
-  std::string field;
-  std::string answer_field;
-};
+// Turns the text of an answer into the part that counts.
+using Extractor = std::string (*)(std::string answer, const std::string& field, const RowReader& reader);
 
-Exchange InOneField(Json messages, const std::string& field) {
-  std::string answer_field = absl::StrCat(field, "[", messages.size() - 1, "].content");
-  return {.messages = std::move(messages), .field = field, .answer_field = std::move(answer_field)};
+// Where veRL's and TRL's files have the answer to a "prompt".
+std::span<const char* const> AnswersToPrompts(RowUse use) {
+  static constexpr std::array kTruths{"reward_model.ground_truth", "ground_truth", "answer", "solution"};
+  static constexpr std::array kReplies{"completion", "response"};
+  if (use == RowUse::kGrading) return kTruths;
+  return kReplies;
 }
 
-Exchange ReadExchange(const DatasetConfig& entry, const RowReader& reader) {
+std::string InputField(const RowReader& reader) {
+  const std::string& key = reader.entry().input_key;
   // Naming an input_key is the way to pass over a messages column.
-  const bool has_messages =
-      reader.Has(kMessagesField) && (entry.input_key == DatasetConfig().input_key || !reader.Has(entry.input_key));
-  const std::string field = has_messages ? kMessagesField : entry.input_key;
-  const Json& input = reader.Field(field, entry.key == "data" ? "problem_key" : "input_key");
-  Json messages = field == kMessagesField ? reader.Messages(input, field) : reader.MessagesOrText(input, field, "user");
-  if (messages.back()["role"] == "assistant") return InOneField(std::move(messages), field);
-
-  const Json& output = reader.Field(entry.output_key, entry.key == "data" ? "solution_key" : "output_key");
-  messages.push_back({{"role", "assistant"}, {"content", reader.Text(output, entry.output_key)}});
-  return {.messages = std::move(messages), .field = field, .answer_field = entry.output_key};
+  if (reader.Has(kMessagesField) && (key == kDefaultInput || !reader.Has(key))) return kMessagesField;
+  return key == kDefaultInput && reader.Find(key) == nullptr && reader.Has(kPromptField) ? kPromptField : key;
 }
 
-Row ToRow(Exchange exchange, const DatasetConfig& entry, RowUse use, const RowReader& reader) {
-  REINS_CHECK(use != RowUse::kPreference);
-  const Json ending = Json::array({std::move(exchange.messages.back())});
-  exchange.messages.erase(exchange.messages.size() - 1);
-  std::string ending_text = reader.Ending(ending, exchange.field);
-  Row row = reader.Question(exchange.messages, exchange.field);
-  if (use == RowUse::kGrading) {
-    row.ground_truth = reader.NonEmptyText(ending[0]["content"], exchange.answer_field);
-    row.record = reader.text();
-    return row;
+std::string OutputField(const RowReader& reader, const std::string& input_field) {
+  const std::string& key = reader.entry().output_key;
+  if (input_field != kPromptField || key != kDefaultOutput || reader.Find(key) != nullptr) return key;
+  for (const char* name : AnswersToPrompts(reader.rules().use)) {
+    if (reader.Find(name) != nullptr) return name;
   }
-  row.endings.push_back(std::move(ending_text));
-  if (entry.tool_key && reader.Has(*entry.tool_key)) {
-    const Json& tools = reader.Field(*entry.tool_key);
-    if (!tools.is_array())
-      reader.Fail(*entry.tool_key, absl::StrCat("must be a list of tools, not ", tools.type_name()));
-    if (!tools.empty()) row.tools = tools.dump();
-  }
+  return key;
+}
+
+NewRow FromConversation(Json messages, const std::string& field, const RowReader& reader, Extractor extract) {
+  const std::string answer_field = absl::StrCat(field, "[", messages.size() - 1, "].content");
+  Json last = ListOf(std::move(messages.back()));
+  messages.erase(messages.size() - 1);
+  Json& answer = last[0]["content"];
+  if (extract != nullptr) answer = extract(reader.Text(answer, answer_field), answer_field, reader);
+  std::string ending = reader.Ending(last, field);
+  NewRow row = reader.Question(std::move(messages), field);
+  if (reader.rules().use == RowUse::kGrading) return reader.Answered(std::move(row), answer, answer_field);
+  row.endings.push_back(std::move(ending));
   return row;
 }
 
-void KeepFinalAnswer(Exchange& exchange, const DatasetConfig& entry, const RowReader& reader) {
+NewRow ReadExchange(const RowReader& reader, Extractor extract) {
+  const std::string field = InputField(reader);
+  const Json& input = reader.Field(field, reader.InputSetting());
+  Json messages = field == kMessagesField ? reader.Messages(input, field) : reader.MessagesOrText(input, field, "user");
+  if (RoleOf(messages.back()) == "assistant") return FromConversation(std::move(messages), field, reader, extract);
+
+  NewRow row = reader.Question(std::move(messages), field);
+  const std::string answer_field = OutputField(reader, field);
+  if (!reader.rules().needs_answer && !reader.Has(answer_field)) return row;
+  const Json& answer = reader.Field(answer_field, reader.OutputSetting());
+  if (extract == nullptr) return reader.Answered(std::move(row), answer, answer_field);
+  return reader.Answered(std::move(row), extract(reader.Text(answer, answer_field), answer_field, reader),
+                         answer_field);
+}
+
+std::string FinalAnswer(std::string answer, const std::string& field, const RowReader& reader) {
   constexpr std::string_view kMark = "####";
-  Json& content = exchange.messages.back()["content"];
-  std::string answer = reader.Text(content, exchange.answer_field);
   const size_t mark = answer.rfind(kMark);
   answer.erase(0, mark == std::string::npos ? mark : mark + kMark.size());
   absl::StripAsciiWhitespace(&answer);
   if (answer.empty()) {
-    reader.Fail(exchange.answer_field, absl::StrCat("has no answer after ####. If it holds the answer alone, set ",
-                                                    entry.key, ".extract_answer to false"));
+    reader.Fail(field, absl::StrCat("has no answer after ####. If it holds the answer alone, set ", reader.entry().key,
+                                    ".extract_answer to false"));
   }
-  content = answer;
+  return answer;
 }
 
 }  // namespace
 
-std::vector<Row> ReadResponseRows(const DatasetConfig& entry, RowUse use) {
-  return ReadRows(entry,
-                  [&](const RowReader& reader) { return ToRow(ReadExchange(entry, reader), entry, use, reader); });
+std::vector<std::string> ResponseFields(const RowRules& rules) {
+  const DatasetConfig& entry = rules.entry;
+  std::vector<std::string> fields{entry.input_key, entry.output_key, kMessagesField};
+  if (entry.input_key != kDefaultInput && entry.input_key != kPromptField) return fields;
+  fields.emplace_back(kPromptField);
+  if (entry.output_key == kDefaultOutput) std::ranges::copy(AnswersToPrompts(rules.use), std::back_inserter(fields));
+  return fields;
 }
 
-std::vector<Row> ReadGsm8kRows(const DatasetConfig& entry, RowUse use) {
-  return ReadRows(entry, [&](const RowReader& reader) {
-    Exchange exchange = ReadExchange(entry, reader);
-    if (entry.extract_answer) KeepFinalAnswer(exchange, entry, reader);
-    return ToRow(std::move(exchange), entry, use, reader);
-  });
+NewRow ReadResponseRow(const RowReader& reader) { return ReadExchange(reader, nullptr); }
+
+NewRow ReadGsm8kRow(const RowReader& reader) {
+  return ReadExchange(reader, reader.entry().extract_answer ? FinalAnswer : nullptr);
 }
 
-std::vector<Row> ReadOpenAiRows(const DatasetConfig& entry, RowUse use) {
-  return ReadRows(entry, [&](const RowReader& reader) {
-    Exchange exchange =
-        InOneField(reader.Messages(reader.Field(entry.chat_key, "chat_key"), entry.chat_key), entry.chat_key);
-    Json& messages = exchange.messages;
-    std::optional<std::string> system = messages.front()["role"] == "system" ? std::nullopt : entry.system_prompt;
-    if (entry.system_key && reader.Has(*entry.system_key)) {
-      system = reader.Text(reader.Field(*entry.system_key), *entry.system_key);
-    }
-    if (system) messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *system}});
-    return ToRow(std::move(exchange), entry, use, reader);
-  });
+NewRow ReadOpenAiRow(const RowReader& reader) {
+  const DatasetConfig& entry = reader.entry();
+  Json messages = reader.Messages(reader.Field(entry.chat_key, "chat_key"), entry.chat_key);
+  std::optional<std::string> system = RoleOf(messages.front()) == "system" ? std::nullopt : entry.system_prompt;
+  if (entry.system_key && reader.Has(*entry.system_key)) {
+    system = reader.Text(reader.Field(*entry.system_key), *entry.system_key);
+  }
+  if (system) messages.insert(messages.begin(), MessageOf("system", *system));
+  return FromConversation(std::move(messages), entry.chat_key, reader, nullptr);
 }
 
 }  // namespace reins

@@ -2,20 +2,24 @@
 
 // Files whose rows have one answer. These throw InputError, with the file, line and field.
 
+#include <string>
 #include <vector>
 
-#include "data/sets/dataset.h"
+#include "data/sets/row_reader.h"
 
 namespace reins {
 
-// Each row has a question under input_key and an answer under output_key, or a conversation under "messages" that ends
-// with the answer.
-std::vector<Row> ReadResponseRows(const DatasetConfig& entry, RowUse use);
+// A question under input_key and an answer under output_key, or a conversation under "messages" that ends with the
+// answer. Where those keys are left at their defaults, the names that veRL and TRL use will do too.
+NewRow ReadResponseRow(const RowReader& reader);
 
-// The same, keeping of each answer what follows "####".
-std::vector<Row> ReadGsm8kRows(const DatasetConfig& entry, RowUse use);
+// All that it may read.
+std::vector<std::string> ResponseFields(const RowRules& rules);
 
-// Each row has a conversation under chat_key that ends with the answer, and perhaps a system prompt and tools.
-std::vector<Row> ReadOpenAiRows(const DatasetConfig& entry, RowUse use);
+// The same, keeping of the answer what follows "####".
+NewRow ReadGsm8kRow(const RowReader& reader);
+
+// A conversation under chat_key that ends with the answer, and perhaps a system prompt.
+NewRow ReadOpenAiRow(const RowReader& reader);
 
 }  // namespace reins

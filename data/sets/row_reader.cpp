@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -11,7 +12,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "data/sets/records.h"
+#include "base/parse_json.h"
+#include "data/files/json_text.h"
+#include "data/sets/row_images.h"
+#include "spec/config/data_source.h"
 
 namespace reins {
 namespace {
@@ -27,24 +31,89 @@ std::string UsualSpelling(const std::string& role) {
 }
 
 bool IsListOfParts(const Json& content) {
-  return content.is_array() && !content.empty() && content[0].contains("type") && content[0]["type"] == "text";
+  if (!content.is_array() || content.empty()) return false;
+  return IsImagePart(content[0]) || (content[0].contains("type") && content[0]["type"] == "text");
+}
+
+const Json* Member(const Json& value, std::string_view name) {
+  if (value.is_array()) {
+    size_t index = 0;
+    return absl::SimpleAtoi({name.data(), name.size()}, &index) && index < value.size() ? &value[index] : nullptr;
+  }
+  if (!value.is_object()) return nullptr;
+  for (const auto& [key, member] : value.get_ref<const Json::object_t&>()) {
+    if (key == name) return &member;
+  }
+  return nullptr;
+}
+
+// As a CSV file has it for a row with nothing there.
+bool IsNothing(const Json* value) {
+  return value == nullptr || value->is_null() || (value->is_string() && value->get_ref<const std::string&>().empty());
 }
 
 }  // namespace
 
-bool RowReader::Has(const std::string& name) const { return record_.contains(name) && !record_[name].is_null(); }
+std::vector<std::string> ImageFields(const DatasetConfig& entry) {
+  const std::optional<std::string>& key = entry.source->image_key;
+  if (!key) return {};
+  return key->empty() ? std::vector<std::string>{"images", "image"} : std::vector{*key};
+}
 
-const Json& RowReader::Field(const std::string& name, const std::string& setting) const {
-  if (record_.contains(name)) return record_[name];
+// Braces would make and copy a list for each member, and every row comes through here.
+Json MessageOf(const std::string& role, std::string content) {
+  Json message = Json::object();
+  auto& members = message.get_ref<Json::object_t&>();
+  members.reserve(2);
+  members.emplace_back("role", role);
+  members.emplace_back("content", std::move(content));
+  return message;
+}
+
+Json ListOf(Json item) {
+  Json list = Json::array();
+  list.push_back(std::move(item));
+  return list;
+}
+
+const std::string& RoleOf(const Json& message) { return Member(message, "role")->get_ref<const std::string&>(); }
+
+const Json* RowReader::Find(std::string_view name) const {
+  const Json* value = Member(record_, name);
+  if (value != nullptr || name.find('.') == std::string_view::npos) return value;
+  value = &record_;
+  for (size_t start = 0; value != nullptr && start <= name.size();) {
+    const std::string_view step = name.substr(start, name.find('.', start) - start);
+    value = Member(*value, step);
+    start += step.size() + 1;
+  }
+  return value;
+}
+
+bool RowReader::Has(std::string_view name) const {
+  const Json* value = Find(name);
+  return value != nullptr && !value->is_null();
+}
+
+const Json& RowReader::Field(const std::string& name, const char* setting) const {
+  if (const Json* value = Find(name)) return *value;
   constexpr size_t kMostListed = 20;
+  constexpr size_t kLongestListed = 60;
   std::vector<std::string> present;
   for (const auto& item : record_.items()) {
-    if (present.size() < kMostListed) present.push_back(Quoted(item.key()));
+    const bool opened = item.value().is_object() && !item.value().empty() && name.starts_with(item.key() + ".");
+    if (opened) {
+      for (const auto& inner : item.value().items()) present.push_back(item.key() + "." + inner.key());
+    } else {
+      present.push_back(item.key());
+    }
   }
+  present.resize(std::min(present.size(), kMostListed));
+  for (std::string& key : present) key = key.size() > kLongestListed ? "..." : Quoted(key);
   FailRow(absl::StrCat("there is no field ", Quoted(name), "; the row has ",
                        present.empty() ? "none" : absl::StrJoin(present, ", "), ". Add it, or name the right ",
-                       setting.empty() ? "format" : "one", " in ", entry_.key, ".",
-                       setting.empty() ? "dataset_name" : setting));
+                       setting == nullptr ? "format" : "one", " in ", entry().key, ".",
+                       setting == nullptr ? "dataset_name" : setting));
 }
 
 std::string RowReader::Text(const Json& value, const std::string& field) const {
@@ -79,64 +148,135 @@ Json RowReader::Messages(const Json& value, const std::string& field) const {
 
 Json RowReader::Message(const Json& value, const std::string& field) const {
   constexpr const char* kShape = R"(must have a "role" and a "content")";
-  if (!value.contains("role") || !value["role"].is_string()) Fail(field, kShape);
+  const Json* written_role = Member(value, "role");
+  if (written_role == nullptr || !written_role->is_string()) Fail(field, kShape);
+  const std::string role = UsualSpelling(written_role->get_ref<const std::string&>());
   Json message = Json::object();
-  for (const auto& [key, member] : value.items()) {
+  auto& members = message.get_ref<Json::object_t&>();
+  members.reserve(value.size() + 1);
+  bool calls_tools = false;
+  for (const auto& [key, member] : value.get_ref<const Json::object_t&>()) {
     // Tables give each message the keys of all, and templates ask whether a key is there.
-    const bool filler = member.is_null() || (key == "tool_calls" && member.empty());
-    if (!filler) message[key] = member;
+    if (member.is_null() || (key == "tool_calls" && member.empty())) continue;
+    if (key == "tool_calls" && !member.is_array()) Fail(field + ".tool_calls", "must be a list");
+    calls_tools = calls_tools || key == "tool_calls";
+    members.emplace_back(key, key == "role" ? Json(role) : member);
   }
-  const std::string role = UsualSpelling(message["role"].get<std::string>());
-  message["role"] = role;
-  if (message.contains("tool_calls") && !message["tool_calls"].is_array())
-    Fail(field + ".tool_calls", "must be a list");
 
   Json& content = message["content"];
   if (content.is_null()) {
-    if (role != "assistant" || !message.contains("tool_calls")) Fail(field, kShape);
+    if (role != "assistant" || !calls_tools) Fail(field, kShape);
   } else if (content.is_structured() && (role == "tool" || role == "ipython") && !IsListOfParts(content)) {
     return message;  // A tool's result is data, which the template prints in its own way.
   } else if (content.is_array()) {
-    content = JoinedParts(content, field + ".content");
+    content = Parts(content, field + ".content");
   } else if (!content.is_string()) {
     content = Text(content, field + ".content");
   }
   return message;
 }
 
-std::string RowReader::JoinedParts(const Json& parts, const std::string& field) const {
+// One text, unless there are images among them.
+Json RowReader::Parts(const Json& parts, const std::string& field) const {
+  Json kept = Json::array();
   std::vector<std::string> texts;
-  for (const Json& part : parts) {
-    const std::string place = absl::StrCat(field, "[", texts.size(), "]");
-    if (!part.contains("text") || !part["text"].is_string()) {
-      Fail(place, R"(must be text, such as {"type": "text", "text": "Hello"})");
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (IsImagePart(parts[i])) {
+      if (entry().source->image_key) kept.push_back(parts[i]);
+      continue;
     }
-    texts.push_back(part["text"].get<std::string>());
+    const Json* text = Member(parts[i], "text");
+    if (text == nullptr || !text->is_string()) {
+      Fail(absl::StrCat(field, "[", i, "]"), R"(must be text, such as {"type": "text", "text": "Hello"}, or an image)");
+    }
+    kept.push_back(TextPartOf(texts.emplace_back(text->get<std::string>())));
   }
-  return absl::StrJoin(texts, "\n");
+  return kept.size() > texts.size() ? kept : Json(absl::StrJoin(texts, "\n"));
 }
 
 Json RowReader::MessagesOrText(const Json& value, const std::string& field, const std::string& role) const {
   if (value.is_array()) return Messages(value, field);
-  return Json::array({{{"role", role}, {"content", role == "user" ? NonEmptyText(value, field) : Text(value, field)}}});
+  return ListOf(MessageOf(role, role == "user" ? NonEmptyText(value, field) : Text(value, field)));
 }
 
-Row RowReader::Question(const Json& messages, const std::string& field) const {
-  Row row{.line = line_, .messages = messages.dump()};
+ImageColumn RowReader::Images() const {
+  for (std::string& name : ImageFields(entry())) {
+    if (!entry().source->image_key->empty()) Field(name, "image_key");
+    const Json* value = Find(name);
+    if (IsNothing(value)) continue;
+    if (!value->is_array()) return {std::move(name), {value}};
+    ImageColumn column{std::move(name)};
+    for (const Json& item : *value) column.values.push_back(&item);
+    return column;
+  }
+  return {};
+}
+
+// Tables cannot hold tools whose parameters differ in type, so people store them as JSON text.
+std::string RowReader::Tools() const {
+  const Json* value = entry().tool_key ? Find(*entry().tool_key) : nullptr;
+  if (IsNothing(value)) return "";
+  const std::string& field = *entry().tool_key;
+  const auto parsed = [&](const Json& item, char opening) {
+    if (!item.is_string() || !item.get_ref<const std::string&>().starts_with(opening)) return item;
+    return ParseJson(item.get_ref<const std::string&>(), absl::StrCat(file_, ":", line_, ": ", Quoted(field)));
+  };
+  Json tools = parsed(*value, '[');
+  if (!tools.is_array()) {
+    Fail(field, absl::StrCat("must be a list of tools, not ", tools.type_name(), ". If it holds something else, set ",
+                             entry().key, ".tool_key to null"));
+  }
+  for (Json& tool : tools) tool = parsed(tool, '{');
+  return tools.empty() ? "" : JsonText(tools);
+}
+
+NewRow RowReader::Question(Json messages, const std::string& field) const {
+  return Question(std::move(messages), field, Images());
+}
+
+NewRow RowReader::Question(Json messages, const std::string& field, const ImageColumn& images) const {
+  NewRow row;
+  row.line = line_;
   bool asks = false;
+  bool shows = !images.values.empty();
   for (const Json& message : messages) {
-    asks = asks || (message["role"] == "user" && !message["content"].get_ref<const std::string&>().empty());
-    absl::StrAppend(&row.roles, row.roles.empty() ? "" : ",", message["role"].get_ref<const std::string&>());
+    const Json& content = *Member(message, "content");
+    asks = asks || (RoleOf(message) == "user" && !IsNothing(&content));
+    shows = shows || HasImageParts(content);
+    row.roles.append(row.roles.empty() ? "" : ",").append(RoleOf(message));
   }
   if (!asks) Fail(field, R"(has no question: no message with the role "user" and some content)");
+  if (shows) TakeImages(*this, images, field, messages, row);
+  row.messages = JsonText(messages);
+  row.tools = Tools();
+  if (rules_.use != RowUse::kGrading) return row;
+  if (shows) {
+    row.record = JsonText(WithoutImageData(record_));
+  } else {
+    row.record = text_.empty() ? JsonText(record_) : std::string(text_);
+  }
+  return row;
+}
+
+NewRow RowReader::Answered(NewRow row, const Json& answer, const std::string& field) const {
+  if (rules_.use != RowUse::kGrading) {
+    row.endings.push_back(Ending(MessagesOrText(answer, field, "assistant"), field));
+  } else if (rules_.needs_answer) {
+    row.ground_truth = NonEmptyText(answer, field);
+  } else if (!answer.is_null()) {
+    row.ground_truth = answer.is_string() || answer.is_number() ? Text(answer, field) : JsonText(answer);
+  }
   return row;
 }
 
 std::string RowReader::Ending(const Json& messages, const std::string& field) const {
-  if (const Json& role = messages.back()["role"]; role != "assistant") {
-    Fail(field, R"(must end with a message whose role is "assistant", not )" + role.dump());
+  if (const std::string& role = RoleOf(messages.back()); role != "assistant") {
+    Fail(field, R"(must end with a message whose role is "assistant", not )" + JsonText(role));
   }
-  return messages.dump();
+  for (const Json& message : messages) {
+    if (HasImageParts(*Member(message, "content"))) Fail(field, "has an image in its answer; only a prompt can have one");
+  }
+  return JsonText(messages);
 }
 
 void RowReader::Fail(const std::string& field, const std::string& problem) const {
@@ -144,20 +284,7 @@ void RowReader::Fail(const std::string& field, const std::string& problem) const
 }
 
 void RowReader::FailRow(const std::string& problem) const {
-  throw InputError(absl::StrCat(entry_.data_path.string(), ":", line_, ": ", problem));
-}
-
-std::vector<Row> ReadRows(const DatasetConfig& entry, const std::function<Row(const RowReader&)>& read) {
-  if (!std::filesystem::exists(entry.data_path) || std::filesystem::is_directory(entry.data_path)) {
-    throw ConfigError(entry.key + ".data_path",
-                      "there is no file " + entry.data_path.string() + "; name a JSON Lines file on this machine");
-  }
-  std::vector<Row> rows;
-  ReadRecords(entry.data_path, [&](const Json& record, std::string_view text, int64_t line) {
-    rows.push_back(read(RowReader(entry, record, text, line)));
-  });
-  if (rows.empty()) throw InputError(entry.data_path.string() + " has no rows");
-  return rows;
+  throw InputError(absl::StrCat(file_, ":", line_, ": ", problem));
 }
 
 }  // namespace reins

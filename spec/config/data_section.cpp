@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "spec/config/data_source.h"
 #include "spec/config/dataset_names.h"
@@ -10,6 +11,10 @@
 
 namespace reins::config {
 namespace {
+
+constexpr const char* kPuzzleEnvironment = "sliding_puzzle_game";
+constexpr int64_t kTrainingPuzzles = 1'000'000;
+constexpr int64_t kValidationPuzzles = 1024;
 
 // An entry of data.train or data.validation, with data.default behind it.
 class Entry {
@@ -71,7 +76,10 @@ void ReadColumns(const Entry& entry, DatasetConfig& config) {
       [[fallthrough]];
     default:
       entry[entry["problem_key"].HasValue() ? "problem_key" : "input_key"].Read(config.input_key);
-      entry[entry["solution_key"].HasValue() ? "solution_key" : "output_key"].Read(config.output_key);
+      if (const Setting key = entry[entry["solution_key"].HasValue() ? "solution_key" : "output_key"];
+          key.HasValue() || !key.IsSet()) {
+        key.Read(config.output_key);
+      }
   }
   if (entry["tool_key"].IsSet()) entry["tool_key"].Read(config.tool_key);
 }
@@ -98,6 +106,12 @@ void ReadSubsetAndSplit(const Entry& entry, const NamedSet& set, DataSource& sou
   if (source.split_asked) entry["split"].Read(source.split);
   if (source.split.find('[') != std::string::npos) {
     entry["split"].Reject("slices are not implemented; for a part of the rows, set max_samples");
+  }
+  for (std::string& location : source.locations) {
+    // GSM8K's own repository has train_socratic.jsonl beside train.jsonl.
+    const std::filesystem::path file = std::filesystem::path(location) / (source.split + ".jsonl");
+    std::error_code ignored;
+    if (set.kind == DatasetKind::kGsm8k && std::filesystem::exists(file, ignored)) location = file;
   }
   if (set.kind == DatasetKind::kClevr && source.locations.front() == set.location) {
     if (source.split != "train" && source.split != "valA" && source.split != "valB") {
@@ -164,6 +178,10 @@ void ReadRows(const Entry& entry, const JobConfig& job, DatasetConfig& config) {
   }
   if (config.kind == DatasetKind::kArithmetic) {
     config.arithmetic = ReadArithmetic(entry);
+  } else if (config.kind == DatasetKind::kSlidingPuzzle) {
+    config.env_name = kPuzzleEnvironment;
+    config.arithmetic.size = config.key.starts_with("data.train") ? kTrainingPuzzles : kValidationPuzzles;
+    entry["size"].Read(config.arithmetic.size, kCount);
   } else {
     ReadSource(entry, set ? entry["data_path"] : name, set.value_or(NamedSet()), config);
   }
@@ -223,6 +241,24 @@ void ReadTrainingEntries(const Setting& data, const JobConfig& job, DataConfig& 
   data["shuffle"].Read(config.shuffle);
 }
 
+// NeMo RL's recipe for the puzzle defines its environment, and inherits math data that its own program never opens.
+bool BringsItsOwnPuzzles(const Setting& root, const JobConfig& job) {
+  if (!job.Trains() || !job.Generates() || !root["env"][kPuzzleEnvironment].HasValue()) return false;
+  return std::ranges::none_of(Entries(root["data"], job), [&](const Entry& entry) {
+    const std::optional<NamedSet> set = NamedSetOf(entry, job);
+    return entry["env_name"].PeekText() == kPuzzleEnvironment || entry["data_path"].HasValue() ||
+           (set && IsGenerated(set->kind));
+  });
+}
+
+DatasetConfig Puzzles(int64_t size, const JobConfig& job) {
+  return {.key = absl::StrCat("env.", kPuzzleEnvironment),
+          .kind = DatasetKind::kSlidingPuzzle,
+          .env_name = kPuzzleEnvironment,
+          .seed = job.loop.seed,
+          .arithmetic = {.size = size}};
+}
+
 void ReadNamedValidation(const Setting& data, DataConfig& config) {
   for (const std::string& name : data["val_data_paths"].Names()) {
     const Setting path = data["val_data_paths"].Member(name);
@@ -256,14 +292,19 @@ std::vector<std::string> UnavailableData(const Setting& data, const JobConfig& j
   return problems;
 }
 
-void ReadData(const Setting& data, JobConfig& job) {
+void ReadData(const Setting& root, JobConfig& job) {
+  const Setting data = root["data"];
   DataConfig& config = job.data;
   const int64_t longest = job.policy.generation.max_model_len;
   if (job.bench) {
     config.max_input_seq_length = longest;
     return;
   }
-  if (job.Trains()) {
+  if (BringsItsOwnPuzzles(root, job)) {
+    config.train.push_back(Puzzles(kTrainingPuzzles, job));
+    config.validation.push_back(Puzzles(kValidationPuzzles, job));
+    data["shuffle"].Read(config.shuffle);
+  } else if (job.Trains()) {
     ReadTrainingEntries(data, job, config);
   } else {
     config.validation.push_back(ReadDataset(Entry(data, data), job));

@@ -34,6 +34,7 @@ std::vector<NamedSet> AllSets() {
       {"BinaryPreferenceDataset", kBinaryPreference},
       {"PreferenceDataset", kPreference},
       {"arithmetic", kArithmetic},
+      {"sliding_puzzle", kSlidingPuzzle},
       {"OpenMathInstruct-2", kResponse, OnHub("nvidia/OpenMathInstruct-2"), "", "train_1M", "problem",
        "expected_answer", 0.05},
       {"DAPOMath17K", kResponse, OnHub("BytedTsinghua-SIA/DAPO-Math-17k"), "", "train", "prompt", kVerlAnswer},
@@ -66,6 +67,7 @@ std::vector<NamedSet> AllSets() {
 
 bool Takes(const JobConfig& job, DatasetKind kind) {
   if (kind == kArithmetic || kind == kHelpSteer3) return true;
+  if (kind == kSlidingPuzzle) return job.Generates();
   if (kind == kBinaryPreference || kind == kPreference) return job.UsesPairs();
   if (kind == kOpenAi || kind == kOpenAssistant) return job.algorithm == Algorithm::kSft;
   return !job.UsesPairs();

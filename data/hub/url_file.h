@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "data/hub/hub_settings.h"
+
+namespace reins {
+
+// A copy among the cache's assets, under the name that the URL ends in. An earlier copy serves if the server says that
+// the file is the same, if it does not answer promptly, or in offline mode. Throws InputError, or TransientError.
+std::filesystem::path FetchUrl(const HubSettings& settings, const std::string& url);
+
+}  // namespace reins
