@@ -38,6 +38,9 @@ struct VisionEnvConfig {
     VisionReward name = VisionReward::kFormat;
     double weight = 1;
     double giou_penalty_thres = 10;
+    double format_score = 0.1;  // kGeo3k
+    std::string think_tag = "think";
+    std::string answer_tag = "answer";
   };
   std::vector<Function> reward_functions;
 };
@@ -53,7 +56,12 @@ struct CodeEnvConfig {
   bool terminate_on_evaluation = false;
   double timeout_seconds = 10;
   int64_t memory_limit_mib = 1024;
+  int64_t disk_limit_mib = 64;
   int64_t max_output_bytes = 4096;
+  int64_t num_workers = 8;  // Sandboxes that run at once.
+  int64_t max_sandboxes = 512;
+  std::string python = "python3";                       // interpreter
+  MathVerifier verifier = MathVerifier::kHfMathVerify;  // Of final answers.
 };
 
 // A job has at most one.
@@ -108,6 +116,10 @@ struct EnvConfig {
            std::holds_alternative<CodeJaccardEnvConfig>(kind) || std::holds_alternative<VisionEnvConfig>(kind);
   }
 };
+
+// For `reins grade`, which needs no model or data: the entry of that name; or else those that the recipe's data uses;
+// or, if it has no data, those that it defines; or math. Throws InputError.
+std::vector<EnvConfig> ReadGradingConfig(const config::Recipe& recipe, const std::optional<std::string>& name);
 
 // The job's environment of that kind, or null.
 template <typename Kind>

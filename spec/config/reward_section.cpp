@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "spec/config/env_config.h"
 #include "spec/config/sections.h"
 
 namespace reins::config {
@@ -56,20 +57,30 @@ std::optional<DynamicSampling> ReadDynamicSampling(const Setting& own, const Job
   return config;
 }
 
-std::vector<double> ReadRewardWeights(const Setting& estimator, const EnvConfig& env) {
+std::vector<double> ReadRewardWeights(const Setting& estimator, const JobConfig& job) {
   constexpr size_t kParts = 3;
-  if (env.kind != EnvironmentKind::kMathMultiReward) {
-    estimator["name"].Reject("that needs a reward with several parts: data.default.env_name=math_multi_reward");
+  // Only their replies tell what parts these have.
+  const bool own =
+      FindEnvironment<CommandEnvConfig>(job) != nullptr || FindEnvironment<ServiceEnvConfig>(job) != nullptr;
+  if (!own && FindEnvironment<MathMultiRewardEnvConfig>(job) == nullptr) {
+    estimator["name"].Reject(
+        "that needs a reward with several parts: your own, or data.default.env_name=math_multi_reward");
+  }
+  for (const auto& [name, environment] : job.environments) {
+    const auto* command = std::get_if<CommandEnvConfig>(&environment->kind);
+    if (command == nullptr || !command->python || command->python->weights.empty()) continue;
+    estimator["name"].Reject(absl::StrCat("it normalises each part, which would undo env.", name,
+                                          ".weights; move them to ", estimator["reward_weights"].Key()));
   }
   std::vector<double> weights;
   for (const Setting& item : estimator["reward_weights"].Items()) item.Read(weights.emplace_back(), kAnyNumber);
-  if (estimator["reward_weights"].HasValue() && weights.size() != kParts) {
+  if (!own && estimator["reward_weights"].HasValue() && weights.size() != kParts) {
     estimator["reward_weights"].Reject("use three numbers, for correctness, format and integer");
   }
   return weights;
 }
 
-void ReadGroupEstimator(const Setting& grpo, const EnvConfig& env, AdvantageConfig& config) {
+void ReadGroupEstimator(const Setting& grpo, const JobConfig& job, AdvantageConfig& config) {
   const Setting estimator = grpo["adv_estimator"];
   estimator["name"].ReadChoice(
       config.estimator,
@@ -81,7 +92,7 @@ void ReadGroupEstimator(const Setting& grpo, const EnvConfig& env, AdvantageConf
   const auto key = [&](const char* name) { return estimator[name].IsSet() ? estimator[name] : grpo[name]; };
   key("normalize_rewards").Read(config.normalize_rewards);
   key("use_leave_one_out_baseline").Read(config.use_leave_one_out_baseline);
-  if (config.estimator == Estimator::kGdpo) config.reward_weights = ReadRewardWeights(estimator, env);
+  if (config.estimator == Estimator::kGdpo) config.reward_weights = ReadRewardWeights(estimator, job);
 }
 
 GaeConfig ReadGae(const Setting& estimator) {
@@ -110,7 +121,7 @@ void ReadRewards(const Setting& own, JobConfig& job) {
 void ReadAdvantages(const Setting& own, JobConfig& job) {
   AdvantageConfig& config = job.advantages;
   if (job.algorithm == Algorithm::kGrpo) {
-    ReadGroupEstimator(own, job.env, config);
+    ReadGroupEstimator(own, job, config);
   } else {
     const Setting estimator = own["adv_estimator"];
     estimator["name"].ReadChoice(config.estimator, {{"gae", Estimator::kGae}, {"raw_reward", Estimator::kRawReward}});
