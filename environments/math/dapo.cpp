@@ -5,16 +5,19 @@
 
 #include <algorithm>
 
-#include "environments/math/trim.h"
+#include "environments/math/scan.h"
 
 namespace reins {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+using math::DropFront;
+using math::kNowhere;
+using math::kWhitespace;
+using math::StartsCharacter;
+using math::Trim;
+
 constexpr int kCharactersSearched = 300;
 constexpr size_t kMostCharacterBytes = 4;
-
-bool StartsCharacter(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; }
 
 std::string_view LastCharacters(std::string_view text, int count) {
   size_t begin = text.size();

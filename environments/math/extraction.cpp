@@ -1,145 +1,210 @@
 #include "environments/math/extraction.h"
 
-#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 
 #include <algorithm>
-#include <numeric>
 #include <vector>
 
-#include "environments/math/candidates.h"
-#include "environments/math/number.h"
-#include "environments/math/trim.h"
+#include "environments/math/formulas.h"
+#include "environments/math/prose.h"
+#include "environments/math/scan.h"
 
-namespace reins {
+namespace reins::math {
 namespace {
 
-using Kind = Candidate::Kind;
+using Found = std::optional<Candidate>;
 
-constexpr size_t kNowhere = std::string_view::npos;
+// Math-Verify's distances, in characters.
+constexpr int kReachOfAnswer = 50;
+constexpr int kLongReach = 100;  // Of "final answer", and of "answer" through an equation.
 
-// How clearly a reply presents a candidate as its answer, from least to most.
-enum class Cue : uint8_t { kNone, kAnswer, kAnswerColon, kFinalAnswerOrBox, kFinalAnswerWithSignOff };
+constexpr size_t kMostTried = 64;  // Of each rank, from the end.
 
-// Distances in characters, all Math-Verify's.
-constexpr size_t kReachOfAnswer = 50;
-constexpr size_t kLongReach = 100;  // Of "final answer", and of "answer" through an equation.
-constexpr size_t kAdjacentBoxes = 10;
-constexpr size_t kListedBoxes = 70;
+bool StartsWithAnyCase(std::string_view text, std::string_view start) {
+  return absl::StartsWithIgnoreCase({text.data(), text.size()}, {start.data(), start.size()});
+}
 
 class Extractor {
  public:
-  explicit Extractor(std::string_view reply)
-      : reply_(absl::AsciiStrToLower({reply.data(), reply.size()})), candidates_(FindCandidates(reply)) {
-    for (const Candidate& c : candidates_) cues_.push_back(c.kind == Kind::kBox ? Cue::kFinalAnswerOrBox : Cue::kNone);
+  explicit Extractor(std::string_view reply) : reply_(reply), formulas_(reply) {
     constexpr std::string_view kWord = "answer";
-    for (size_t at = reply_.find(kWord); at != kNowhere; at = reply_.find(kWord, at + 1)) {
-      MarkAfter(at + kWord.size(), Between(0, at).ends_with("final "));
+    constexpr std::string_view kFinal = "final ";
+    for (size_t at = 0; at < reply.size(); ++at) {
+      if ((reply[at] != 'a' && reply[at] != 'A') || !StartsWithAnyCase(reply.substr(at), kWord)) continue;
+      const bool is_final = StartsWithAnyCase(From(reply, at - kFinal.size()), kFinal);
+      cues_.push_back({at, at + kWord.size(), is_final});
     }
   }
 
-  std::vector<std::string> Choose() const {
-    std::vector<size_t> order(candidates_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return std::pair(cues_[i], candidates_[i].end); });
-    for (const size_t index : order) {
-      const Candidate& candidate = candidates_[index];
-      if (candidate.kind != Kind::kPlain) return WithAlternatives(index);
-      if (ReadNumber(candidate.text)) return {candidate.text};
+  Extraction Run() && {
+    for (const auto add_rank : {&Extractor::AddSignedOff, &Extractor::AddFinalAndBoxed, &Extractor::AddAfterColon,
+                                &Extractor::AddAfterWord, &Extractor::AddAll}) {
+      (this->*add_rank)();
+      if (TryRank()) break;
     }
-    return {};
+    return std::move(extraction_);
   }
 
  private:
-  std::string_view Between(size_t begin, size_t end) const {
-    return std::string_view(reply_).substr(begin, end - begin);
-  }
-  std::string_view After(const Candidate& candidate) const { return Between(candidate.end, reply_.size()); }
+  // The word "answer".
+  struct Cue {
+    size_t begin;
+    size_t end;
+    bool is_final;
+  };
 
-  // Marks what the word "answer", which ends at `cue`, points to: a formula, a plain number, or one of each.
-  void MarkAfter(size_t cue, bool is_final) {
-    const Cue strength = reply_[cue] == ':' ? Cue::kAnswerColon : Cue::kAnswer;
-    size_t math = kNowhere;
-    size_t plain = kNowhere;
-    const size_t first = std::ranges::lower_bound(candidates_, cue, {}, &Candidate::begin) - candidates_.begin();
-    for (size_t i = first; i < candidates_.size() && candidates_[i].begin <= cue + kLongReach; ++i) {
-      const Candidate& candidate = candidates_[i];
-      const std::string_view gap = Between(cue, candidate.begin);
-      if (is_final && DropBack(gap, candidate.kind == Kind::kPlain ? " :*" : " :\n").ends_with(" is")) {
-        const bool signs_off = DropFront(After(candidate).substr(0, 16), ". $").starts_with("i hope");
-        cues_[i] = signs_off ? Cue::kFinalAnswerWithSignOff : Cue::kFinalAnswerOrBox;
-      }
-      const bool near = gap.size() <= kReachOfAnswer + 1;
-      if (candidate.kind != Kind::kPlain) {
-        if (near) math = std::min(math, candidate.begin);
-      } else if (CanFollowCue(candidate, gap)) {
-        const bool after_equals = DropBack(gap, " \n*").ends_with('=');
-        if (after_equals || (near && plain == kNowhere)) plain = candidate.begin;
-      }
+  // The one that ends last goes first, and of those the longest.
+  bool TryRank() {
+    std::ranges::stable_sort(rank_, std::greater{}, [](const Candidate& c) { return std::pair(c.end, c.end - c.begin); });
+    for (size_t i = 0; i < std::min(rank_.size(), kMostTried); ++i) {
+      Answer answer = ReadAnswer(rank_[i]);
+      if (extraction_.foremost.empty()) extraction_.foremost = answer.text;
+      if (!answer.expression) continue;
+      extraction_.readable = std::move(answer);
+      return true;
     }
-    // Arithmetic and its first number begin together, and the number serves if the arithmetic cannot be read.
-    for (size_t i = first; i < candidates_.size() && candidates_[i].begin <= cue + kLongReach; ++i) {
-      if (candidates_[i].begin == math || candidates_[i].begin == plain) cues_[i] = std::max(cues_[i], strength);
-    }
+    rank_.clear();
+    return false;
   }
 
-  // A plain candidate must be on the cue's line or start the next, and not be the left side of an equation.
-  bool CanFollowCue(const Candidate& candidate, std::string_view gap) const {
-    gap = DropBack(gap, "*");
-    return gap.substr(0, gap.size() - 1).find('\n') == kNowhere &&
-           !DropFront(After(candidate).substr(0, 4), " ").starts_with('=');
+  // Forgets the earliest of a search that began at index `first`: they would never be tried.
+  void Keep(Candidate candidate, size_t first) {
+    if (rank_.size() == first + (2 * kMostTried)) {
+      const auto earliest = rank_.begin() + static_cast<ptrdiff_t>(first);
+      rank_.erase(earliest, earliest + kMostTried);
+    }
+    rank_.push_back(std::move(candidate));
   }
 
-  bool AreAlternatives(const Candidate& first, const Candidate& second) const {
-    if (first.end > second.begin) return false;
-    const std::string_view gap = Between(first.end, second.begin);
-    if (second.kind == Kind::kBox && !second.in_math) {
-      const bool lists =
-          gap.find_first_of(",;") != kNowhere || gap.find(" or ") != kNowhere || gap.find(" and ") != kNowhere;
-      return gap.size() < kAdjacentBoxes || (gap.size() < kListedBoxes && lists);
+  // As a search for a pattern does, these go on from the end of each match.
+  template <typename Find>
+  void AddEverywhere(Find find) {
+    const size_t first = rank_.size();
+    for (size_t at = 0; at < reply_.size(); ++at) {
+      Found found = find(at);
+      if (!found) continue;
+      at = found->end - 1;
+      Keep(std::move(*found), first);
     }
-    const bool same_formula =
-        first.in_math && gap.find('$') == kNowhere && gap.find("\\)") == kNowhere && gap.find("\\]") == kNowhere;
-    std::string joint(gap);
-    std::erase_if(joint, [](char c) { return std::string_view(" \n$\\()[]").find(c) != kNowhere; });
-    return same_formula || joint == "," || joint == "or" || joint == "and" || joint == ",or" || joint == ",and";
   }
 
-  std::vector<std::string> WithAlternatives(size_t chosen) const {
-    std::vector<const Candidate*> same_kind;
-    for (const Candidate& candidate : candidates_) {
-      if (candidate.kind == candidates_[chosen].kind) same_kind.push_back(&candidate);
+  template <typename Find>
+  void AddAtCues(Find find) {
+    const size_t first = rank_.size();
+    size_t resume = 0;
+    for (const Cue& cue : cues_) {
+      Found found = cue.begin >= resume ? find(cue) : std::nullopt;
+      if (!found) continue;
+      found->begin = cue.begin;
+      resume = found->end;
+      Keep(std::move(*found), first);
     }
-    auto first = std::ranges::find(same_kind, &candidates_[chosen]);
-    auto last = first;
-    while (first != same_kind.begin() && AreAlternatives(*first[-1], *first[0])) --first;
-    while (last + 1 != same_kind.end() && AreAlternatives(*last[0], *last[1])) ++last;
-    std::vector<std::string> answers = {(*first)->text};
-    for (; first != last; ++first) {
-      if (first[1]->text != first[0]->text) answers.push_back(first[1]->text);
-    }
-    return answers;
   }
 
-  std::string reply_;  // In lower case.
-  std::vector<Candidate> candidates_;
+  // The position that many characters on, or with `one_line` the end of the line if that is nearer.
+  size_t Reach(size_t at, int characters, bool one_line) const {
+    for (; characters > 0 && at < reply_.size() && !(one_line && reply_[at] == '\n'); --characters) {
+      const size_t start = at++;
+      while (at < start + 4 && !StartsCharacter(At(reply_, at))) ++at;
+    }
+    return at;
+  }
+
+  template <typename Find>
+  static Found FirstBetween(size_t begin, size_t last, Find find) {
+    for (size_t at = begin; at <= last; ++at) {
+      if (Found found = find(at)) return found;
+    }
+    return std::nullopt;
+  }
+
+  // What follows " is" or " is:" at `at`, or kNowhere.
+  size_t AfterIs(size_t at) const {
+    if (!IsWhitespace(At(reply_, at))) return kNowhere;
+    const size_t size = PrefixSize(From(reply_, at + 1), {"is:", "is"});
+    return size == 0 ? kNowhere : at + 1 + size;
+  }
+
+  Found FormulasAfterIs(size_t at) const {
+    const size_t after = AfterIs(at);
+    if (after == kNowhere) return std::nullopt;
+    return FirstBetween(after, SkipWhitespace(reply_, after), [&](size_t start) { return formulas_.FormulasAt(start); });
+  }
+
+  Found ProseAfterIs(size_t at, ProseFinder& prose) const {
+    const size_t after = AfterIs(at);
+    return after == kNowhere ? std::nullopt : prose.EitherAt(after);
+  }
+
+  // "The final answer is 18. I hope it is correct", which few-shot prompts in Minerva's style teach.
+  void AddSignedOff() {
+    const auto signed_off = [&](Found found) -> Found {
+      if (!found) return found;
+      found->end = SkipWhitespace(reply_, found->end + static_cast<size_t>(At(reply_, found->end) == '.'));
+      return From(reply_, found->end).starts_with("I hope") ? std::move(found) : std::nullopt;
+    };
+    ProseFinder prose(reply_);
+    AddAtCues([&](const Cue& cue) { return cue.is_final ? signed_off(ProseAfterIs(cue.end, prose)) : std::nullopt; });
+    AddAtCues([&](const Cue& cue) { return cue.is_final ? signed_off(FormulasAfterIs(cue.end)) : std::nullopt; });
+  }
+
+  void AddFinalAndBoxed() {
+    const auto add_final = [&](bool one_line, auto find) {
+      AddAtCues([&](const Cue& cue) {
+        return cue.is_final ? FirstBetween(cue.end, Reach(cue.end, kLongReach, one_line), find) : std::nullopt;
+      });
+    };
+    ProseFinder prose(reply_);
+    add_final(true, [&](size_t at) { return ProseAfterIs(at, prose); });
+    add_final(false, [&](size_t at) { return FormulasAfterIs(at); });
+    if (Found boxes = formulas_.Boxes()) {
+      AddEverywhere([&](size_t at) { return formulas_.FormulasAt(at, /*boxed=*/true); });
+      rank_.push_back(std::move(*boxes));
+    }
+  }
+
+  // The result of the line's last equation, or else the first number.
+  Found ProseNear(size_t begin, ProseFinder& prose) const {
+    for (size_t at = Reach(begin, kLongReach, true) + 1; at-- > begin;) {
+      if (At(reply_, at) != '=') continue;
+      const size_t before = std::max(SkipWhitespace(reply_, at + 1) - 1, at + 1);
+      if (Found found = prose.EitherAt(before, /*is_result=*/true)) return found;
+    }
+    return FirstBetween(begin, Reach(begin, kReachOfAnswer, true),
+                        [&](size_t at) { return prose.EitherAt(at, /*is_result=*/true); });
+  }
+
+  void AddAfter(std::string_view suffix) {
+    const auto add = [&](auto find) {
+      AddAtCues([&](const Cue& cue) {
+        return From(reply_, cue.end).starts_with(suffix) ? find(cue.end + suffix.size()) : std::nullopt;
+      });
+    };
+    ProseFinder prose(reply_);
+    add([&](size_t begin) { return ProseNear(begin, prose); });
+    add([&](size_t begin) {
+      return FirstBetween(begin, Reach(begin, kReachOfAnswer, false), [&](size_t at) { return formulas_.FormulasAt(at); });
+    });
+  }
+  void AddAfterColon() { AddAfter(":"); }
+  void AddAfterWord() { AddAfter(""); }
+
+  void AddAll() {
+    ProseFinder prose(reply_);
+    AddEverywhere([&](size_t at) { return prose.ArithmeticAt(at); });
+    AddEverywhere([&](size_t at) { return prose.NumberAt(at); });
+    AddEverywhere([&](size_t at) { return formulas_.FormulasAt(at); });
+  }
+
+  std::string_view reply_;
+  FormulaFinder formulas_;
   std::vector<Cue> cues_;
+  std::vector<Candidate> rank_;  // Those that the reply presents equally clearly.
+  Extraction extraction_;
 };
 
 }  // namespace
 
-std::vector<std::string> ExtractAnswers(std::string_view reply, AnswerType expected) {
-  constexpr std::string_view kOpening = "<answer>";
-  const size_t closing = reply.rfind("</answer>");
-  const size_t opening = closing == kNowhere ? kNowhere : reply.rfind(kOpening, closing);
-  if (opening != kNowhere) {
-    const std::string_view tagged = reply.substr(opening, closing - opening);
-    const std::string_view inside = Trim(tagged.substr(kOpening.size()));
-    const bool whole =
-        expected == AnswerType::kText ? inside.find("\\boxed") == kNowhere : ReadNumber(inside).has_value();
-    if (whole) return {std::string(inside)};
-    if (std::vector<std::string> answers = Extractor(tagged).Choose(); !answers.empty()) return answers;
-  }
-  return Extractor(reply).Choose();
-}
+Extraction ExtractAnswer(std::string_view reply) { return Extractor(reply).Run(); }
 
-}  // namespace reins
+}  // namespace reins::math

@@ -1,17 +1,18 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
-namespace reins {
+#include "environments/math/answer.h"
 
-enum class AnswerType : uint8_t { kNumber, kText };
+namespace reins::math {
 
-// The answer that a reply gives, chosen as Math-Verify chooses it; docs/rewards.md has the order. Empty if there is
-// none, and several if they are given together, as in "\boxed{1} or \boxed{2}".
-// `expected` only decides whether <answer> tags around something other than a number are searched or taken whole.
-std::vector<std::string> ExtractAnswers(std::string_view reply, AnswerType expected);
+struct Extraction {
+  std::string foremost;  // The text of what the reply presents most clearly as its answer. Empty if there is none.
+  Answer readable;       // The foremost that can be read as maths, if any can.
+};
 
-}  // namespace reins
+// Chooses as Math-Verify does; docs/math.md has the order.
+Extraction ExtractAnswer(std::string_view reply);
+
+}  // namespace reins::math

@@ -9,12 +9,14 @@
 #include "environments/math/choices.h"
 #include "environments/math/dapo.h"
 #include "environments/math/jaccard.h"
-#include "environments/math/trim.h"
+#include "environments/math/scan.h"
 #include "environments/math/verify.h"
 #include "spec/config/env_config.h"
 
 namespace reins {
 namespace {
+
+using math::Trim;
 
 Feedback Conclude(float reward, std::string remark, std::optional<std::string> answer) {
   return {.reward = reward,

@@ -3,20 +3,14 @@
 #include <string>
 #include <string_view>
 
-namespace reins {
+namespace reins::math {
 
-// What Simplify leaves where \text{ or the like began.
-inline constexpr char kTextMark = '"';
+// Rewrites an answer without what does not change its meaning: spacing, sizes, fonts, currency and degree signs, units
+// and thousands separators. Synonyms get one spelling, and "and" and "or" become commas.
+std::string NormalizeLatex(std::string_view latex);
 
-// Rewrites an answer without what only changes its looks: spacing, sizes, fonts, currency and degree signs.
-// Each operation gets one spelling: \frac, *, /, - and %.
-std::string Simplify(std::string_view latex);
+// The form in which a normalized answer is compared if it cannot be read: in lower case, and without spaces, \text,
+// or braces around a single character.
+std::string AsText(std::string_view normalized);
 
-// The form in which answers that are not numbers are compared: simplified, in lower case, without spaces, and without
-// braces around a single character.
-std::string NormalizeText(std::string_view latex);
-
-// The size of the currency sign that `text` starts with, or 0.
-size_t CurrencySize(std::string_view text);
-
-}  // namespace reins
+}  // namespace reins::math

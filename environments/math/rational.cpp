@@ -2,11 +2,12 @@
 
 #include <openssl/bn.h>
 
+#include <cmath>
 #include <new>
 #include <string>
 #include <utility>
 
-namespace reins {
+namespace reins::math {
 namespace {
 
 using Integer = std::shared_ptr<BIGNUM>;
@@ -36,7 +37,7 @@ Integer Compute(Operation operation, Operands... operands) {
   return result;
 }
 
-Integer Small(uint32_t value) { return Compute(BN_set_word, value); }
+Integer Small(uint64_t value) { return Compute(BN_set_word, value); }
 Integer Add(const Integer& a, const Integer& b) { return Compute(BN_add, a.get(), b.get()); }
 Integer Multiply(const Integer& a, const Integer& b) { return Compute(BN_mul, a.get(), b.get(), Scratch()); }
 Integer Raise(const Integer& a, uint32_t power) { return Compute(BN_exp, a.get(), Small(power).get(), Scratch()); }
@@ -52,6 +53,12 @@ Integer WithSign(const Integer& a, bool negative) {
   return result;
 }
 
+// The top 64 bits of its size, and how many bits follow them.
+std::pair<long double, int> LeadingBits(const Integer& a) {
+  const int shift = std::max(BN_num_bits(a.get()) - 64, 0);
+  return {BN_get_word(Compute(BN_rshift, a.get(), shift).get()), shift};
+}
+
 // Newton's method from above, for a positive number.
 Integer FloorRoot(const Integer& number, uint32_t degree) {
   Integer root = Raise(Small(2), (BN_num_bits(number.get()) / degree) + 1);
@@ -65,7 +72,9 @@ Integer FloorRoot(const Integer& number, uint32_t degree) {
 
 }  // namespace
 
-Rational::Rational(uint32_t value) : Rational(Small(value), Small(1)) {}
+Rational::Rational(int64_t value) : Rational(Small(std::abs(value)), Small(1)) {
+  BN_set_negative(numerator_.get(), static_cast<int>(value < 0));
+}
 
 Rational::Rational(Integer numerator, Integer denominator) {
   if (BN_is_zero(denominator.get()) != 0) return;
@@ -101,25 +110,36 @@ Rational Rational::operator/(const Rational& other) const {
          Rational(WithSign(other.denominator_, IsNegative(other.numerator_)), WithSign(other.numerator_, false));
 }
 
-bool Rational::operator==(const Rational& other) const {
-  return valid() && other.valid() &&
-         BN_cmp(Multiply(numerator_, other.denominator_).get(), Multiply(other.numerator_, denominator_).get()) == 0;
+int Rational::Compare(const Rational& other) const {
+  return BN_cmp(Multiply(numerator_, other.denominator_).get(), Multiply(other.numerator_, denominator_).get());
 }
 
-Rational Rational::Round() const {
-  if (!valid()) return {};
-  const Integer half_away = Add(Add(numerator_, numerator_), WithSign(denominator_, IsNegative(numerator_)));
-  return {Divide(half_away, Add(denominator_, denominator_)), Small(1)};
+int Rational::bits() const { return valid() ? BN_num_bits(numerator_.get()) + BN_num_bits(denominator_.get()) : 0; }
+
+int Rational::sign() const {
+  if (!valid() || BN_is_zero(numerator_.get()) != 0) return 0;
+  return IsNegative(numerator_) ? -1 : 1;
 }
 
-bool Rational::ToCount(uint32_t& count) const {
-  const Rational whole = Round();
-  if (whole != *this || IsNegative(numerator_) || BN_get_word(whole.numerator_.get()) > kMaxBits) return false;
-  count = BN_get_word(whole.numerator_.get());
-  return true;
+Rational Rational::Floor() const {
+  if (!valid() || BN_is_one(denominator_.get()) != 0) return *this;
+  const Rational truncated(Divide(numerator_, denominator_), Small(1));
+  return sign() < 0 && truncated != *this ? truncated + Rational(-1) : truncated;
 }
 
-Rational Rational::WholePower(uint32_t exponent) const {
+std::optional<int64_t> Rational::ToInteger() const {
+  const Rational whole = Floor();
+  if (whole != *this || BN_num_bits(whole.numerator_.get()) > 62) return std::nullopt;
+  return sign() * static_cast<int64_t>(BN_get_word(whole.numerator_.get()));
+}
+
+long double Rational::ToFloat() const {
+  const auto [top, top_shift] = LeadingBits(numerator_);
+  const auto [bottom, bottom_shift] = LeadingBits(denominator_);
+  return std::ldexp(sign() * top / bottom, top_shift - bottom_shift);
+}
+
+Rational Rational::WholePower(uint64_t exponent) const {
   if (exponent == 0) return Rational(1);
   const Rational half = WholePower(exponent / 2);
   return exponent % 2 == 0 ? half * half : half * half * *this;
@@ -130,7 +150,7 @@ Rational Rational::Root(uint32_t degree) const {
   // The root of a/b is the root of a * b^(degree - 1), over b.
   const Rational scaled = *this * Rational(denominator_, Small(1)).WholePower(degree);
   if (!scaled.valid()) return {};
-  const Integer size = FloorRoot(WithSign(scaled.Round().numerator_, false), degree);
+  const Integer size = FloorRoot(WithSign(scaled.Floor().numerator_, false), degree);
   Rational root(WithSign(size, IsNegative(numerator_)), denominator_);
   return root.WholePower(degree) == *this ? root : Rational();
 }
@@ -139,17 +159,9 @@ Rational Rational::Power(const Rational& exponent) const {
   if (!valid() || !exponent.valid()) return {};
   if (IsNegative(exponent.numerator_)) return Rational(1) / Power(-exponent);
   for (uint32_t degree = 1; degree <= kMaxRootDegree; ++degree) {
-    if (uint32_t count = 0; (exponent * Rational(degree)).ToCount(count)) return Root(degree).WholePower(count);
+    if (const auto count = (exponent * Rational(degree)).ToInteger()) return Root(degree).WholePower(*count);
   }
   return {};
 }
 
-Rational Rational::Factorial() const {
-  uint32_t count = 0;
-  if (!ToCount(count)) return {};
-  Rational product(1);
-  for (; count > 1 && product.valid(); --count) product = product * Rational(count);
-  return product;
-}
-
-}  // namespace reins
+}  // namespace reins::math
