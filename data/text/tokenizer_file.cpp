@@ -56,7 +56,8 @@ void ReadMerges(ondemand::array merges, TokenizerFile& file) {
     size_t count = 0;
     if (const ondemand::json_type type = merge.type(); type == ondemand::json_type::array) {
       for (ondemand::value token : merge.get_array()) {
-        if (count == pair.size() || token.get(pair[count++]) != simdjson::SUCCESS) RefuseMerge(file);
+        if (count == pair.size() || token.get(pair[count]) != simdjson::SUCCESS) RefuseMerge(file);
+        ++count;
       }
     } else if (type == ondemand::json_type::string) {
       const std::string_view text = merge.get_string();

@@ -96,7 +96,8 @@ const Json& Interpolator::ResolveText(const Json& node, const KeyPath& key) {
 Json Interpolator::LookUp(const KeyPath& target, const KeyPath& from) {
   if (target != from && references_[from].insert(target).second) {
     const std::string where = JoinKey(from);
-    budget_.SpendText(where.size() + JoinKey(target).size() + ((from.size() + target.size()) * sizeof(where)), where);
+    const size_t names = from.size() + target.size();
+    budget_.SpendText(where.size() + JoinKey(target).size() + (names * sizeof(KeyPath::value_type)), where);
   }
   // Stepping through a reference to a map, without resolving all of that map, lets its values use the reference too.
   const Descent descent = Descend(root_, Find(root_, target) != nullptr ? target : FollowReferences(root_, target));

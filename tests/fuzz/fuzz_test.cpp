@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 TEST(Fuzz, EachSeedIsTakenOrRefusedAsItsNameSays) {
   for (const auto& [name, target] : Targets()) {
     EXPECT_TRUE(fs::exists("tests/fuzz/dictionaries/" + name + ".dict")) << name;
-    for (const fs::path seed : fs::directory_iterator("tests/fuzz/seeds/" + name)) {
+    for (const fs::path& seed : fs::directory_iterator("tests/fuzz/seeds/" + name)) {
       EXPECT_NE(target(ReadFile(seed)), seed.filename().string().starts_with("refused")) << seed;
     }
   }
