@@ -15,6 +15,7 @@
 #include "base/safetensors.h"
 #include "data/text/chat_template.h"
 #include "data/text/tokenizer.h"
+#include "environments/math/verify.h"
 #include "spec/config/recipe.h"
 #include "tests/support/files.h"
 
@@ -141,6 +142,23 @@ TEST_F(Limits, Templates) {
   EXPECT_SAYS("too much work", render("{% set r = range(99999) %}{{ r | select('in', r) | first }}"));
   Huge("chat_template.jinja");
   EXPECT_SAYS("larger than 1 MiB", ChatTemplate::Load(folder_.path()));
+}
+
+// A model wrote these, so they are graded wrong instead of being refused.
+TEST_F(Limits, Math) {
+  const auto grade = [](const std::string& reply) {
+    std::cerr << (VerifyMath(reply, "7").correct ? "right" : "wrong");
+  };
+  const auto nested = [](const char* opening, const char* closing, size_t depth) {
+    return "\\boxed{" + Repeat(opening, depth) + "7" + Repeat(closing, depth) + "}";
+  };
+  EXPECT_SAYS("right", grade(nested("(", ")", 10)));
+  EXPECT_SAYS("wrong", grade(nested("(1+", ")", 400)));
+  EXPECT_SAYS("wrong", grade(nested("\\sqrt{", "}", 1'000'000)));
+  EXPECT_SAYS("wrong", grade(nested("\\boxed{1+", "}", 1'000'000)));
+  EXPECT_SAYS("wrong", grade(nested("9^{", "}", 20)));
+  EXPECT_SAYS("wrong", grade(nested("(", "!)", 20)));
+  EXPECT_SAYS("wrong", grade(Repeat("$x = \\frac{", 1'000'000)));
 }
 
 TEST_F(Limits, Checks) {
