@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "algorithms/rollouts/reward_model.h"
 #include "algorithms/streams.h"
 #include "data/length_limit.h"
 #include "spec/config/env_config.h"
@@ -84,6 +85,7 @@ std::shared_ptr<const OpenedData> OpenPromptData(const JobConfig& config, const 
 
   // What a program printed may say why it did not start.
   const absl::Cleanup show = [&] { data->notices->Show(); };
+  if (model.reward) CheckRewardTemplate(*model.reward, *FindEnvironment<RewardModelEnvConfig>(config));
   JobData rows = OpenData(config);
   const std::map<std::string, std::string> tools = StartEnvironments(config, *data);
   ReviewTruths(rows, *data);

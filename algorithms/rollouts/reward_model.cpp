@@ -159,6 +159,10 @@ class RewardModelEnvironment final : public Environment {
 
 }  // namespace
 
+void CheckRewardTemplate(const Model& reward_model, const RewardModelEnvConfig& config) {
+  const ChatFormat trial(reward_model, TrainingJobOf(config.model));
+}
+
 std::unique_ptr<Environment> MakeRewardModelEnvironment(const Model& reward_model, const RewardModelEnvConfig& config,
                                                         ScoringGroup& scorer, NoticeSink notice) {
   return std::make_unique<RewardModelEnvironment>(reward_model, config, scorer, std::move(notice));
