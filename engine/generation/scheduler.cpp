@@ -192,8 +192,10 @@ void Scheduler::AdmitWaitingSequences(Prefill& prefill) {
       if (running_ >= rows) return;
       const int64_t own_pages = CeilDiv(sequence.Known() + 1, kPageTokens);
       const auto prompt_pages = [&] { return group->cached > 0 ? 0 : CeilDiv(group->SharedTokens(), kPageTokens); };
-      // Leave each running sequence a page to grow into, or admission would only cause the next preemption.
-      while (prompt_pages() + own_pages + running_ > free_pages()) {
+      // Leave each running sequence a page to grow into, or admission would only cause the next preemption. An idle
+      // conversation stands for one, and is evicted only if it comes to that.
+      const auto reserve = [&] { return std::max<int64_t>(running_ - (cached_ - running_), 0); };
+      while (prompt_pages() + own_pages + reserve() > free_pages()) {
         // While most of the cache is at work, environments answer soon, and the evicted would be back at once.
         if (cached_ - running_ <= running_) return;
         EvictYoungestIdle();
