@@ -15,7 +15,7 @@ PEER_SUFFIX = "-trl"
 class Target:
     figure: str
     bound: float
-    unit: str
+    unit: str  # As it is written after the number.
     at_least: bool = False
 
     def met_by(self, value: float) -> bool:
@@ -34,7 +34,7 @@ class Case:
 
 
 def _seconds(bound: float, figure: str = "step_seconds") -> Target:
-    return Target(figure, bound, "s")
+    return Target(figure, bound, " s")
 
 
 def _over_floor(bound: float) -> Target:
@@ -99,17 +99,17 @@ CASES = [
     _bench("long", "grpo", 70, _seconds(30), workload=LONG, recipe="long"),
     _bench("context", "grpo", 12, _seconds(2.7), STUDENT, CONTEXT, steps=3, recipe="context"),
     _bench("llama-1b", "shapes", 14, _over_floor(2), "Llama-3.2-1B"),
-    _bench("llama-3b", "shapes", 36, _over_floor(2), "Llama-3.2-3B"),
+    _bench("llama-3b", "shapes", 31, _over_floor(2), "Llama-3.2-3B"),
     _bench("one-response", "shapes", 20, _over_floor(2), workload=replace(SHORT, prompts=512, generations=1)),
     _bench("top-p", "shapes", 19, _over_floor(2), overrides=["policy.generation.top_p=0.9"], note="top-p 0.9"),
-    _bench("qwen3-1.7b", "shapes", 12, _over_floor(2), "Qwen3-1.7B", Workload(24, 12, 600, 200, 0.6, 800)),
+    _bench("qwen3-1.7b", "shapes", 14, _over_floor(2), "Qwen3-1.7B", Workload(24, 12, 600, 200, 0.6, 800)),
     _on_weights(
         "sft",
         "algorithms",
         f"{POLICY}; 512 samples of 1,024 tokens, 1,020 of them trained",
         24,
         partial(step_times.supervised, algorithm="sft", workload=fixed_lengths(512, 4, 1020), steps=2),
-        Target("tokens_per_second", 59_000, "tokens/s", at_least=True),
+        Target("tokens_per_second", 59_000, " tokens/s", at_least=True),
     ),
     *_pairs("dpo", "DPO"),
     *_pairs("rm", "Reward"),
@@ -145,7 +145,7 @@ CASES = [
         _seconds(27),
         _over_floor(1.7),
     ),
-    _bench("lora-7b", "fits", 30, None, "Qwen2.5-7B", steps=1, overrides=[step_times.LORA], note="LoRA"),
+    _bench("lora-7b", "fits", 25, None, "Qwen2.5-7B", steps=1, overrides=[step_times.LORA], note="LoRA"),
     _on_weights(
         "sft-32k",
         "fits",
@@ -165,7 +165,7 @@ CASES = [
         "memory",
         "overheads",
         f"Memory over 200 GRPO steps; {STUDENT}; prompts of 4 to 512 tokens, responses of 1 to 32",
-        30,
+        20,
         partial(overheads.memory, workload=VARIED),
         Target("largest_growth_percent", 2, "%"),
     ),
@@ -180,7 +180,7 @@ CASES = [
     _grpo_peer("short", "grpo-trl", 175, steps=2),
     _grpo_peer("context", "grpo-trl", 125, steps=1),
     Case("quickstart", "cpu", "`configs/quickstart.yaml`", 45, partial(step_times.quickstart, steps=3), [TWICE_TRL]),
-    Case("quickstart" + PEER_SUFFIX, "cpu", "TRL's GRPOTrainer", 130, partial(peers.quickstart, steps=3)),
+    Case("quickstart" + PEER_SUFFIX, "cpu", "TRL's GRPOTrainer", 180, partial(peers.quickstart, steps=3)),
     Case(
         "tokenizer",
         "cpu",

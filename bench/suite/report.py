@@ -35,7 +35,7 @@ def markdown(results: Results) -> str:
         if case.name in others:
             parts[case.about] = f"{_table(others[case.name](figures))}\n\nTarget: {_verdicts(case, figures)}."
     parts["Not measured"] = _table(
-        {"Case": f"`{result.case}`", "Status": result.status, "Why": result.reason.strip().splitlines()[-1]}
+        {"Case": f"`{result.case}`", "Status": result.status, "Why": _first_and_last_line(result.reason)}
         for result in results.values()
         if result.status != "measured"
     )
@@ -45,6 +45,11 @@ def markdown(results: Results) -> str:
 def number(value: float) -> str:
     """Three digits, or all of a whole number's."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+
+
+def _first_and_last_line(text: str) -> str:
+    lines = text.strip().splitlines()
+    return " ".join(lines[:1] + lines[1:][-1:])
 
 
 def _seconds(value: float) -> str:
@@ -118,7 +123,7 @@ def _verdicts(case: Case, figures: Figures) -> str:
     def verdict(target: Target) -> str:
         value = figures.get(target.figure)
         word = "not known" if value is None else "met" if target.met_by(value) else "**missed**"
-        return f"{target.bound:,g} {target.unit}, {word}"
+        return f"{target.bound:,g}{target.unit}, {word}"
 
     return "; ".join(map(verdict, case.targets))
 

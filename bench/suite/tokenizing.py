@@ -29,5 +29,5 @@ def tokenizer(session: Session) -> Figures:
             if process.errors() or process.running():  # Being the slower is a silent failure, and still a figure.
                 raise
     rows = {task: (float(ours), float(theirs)) for task, ours, theirs in ROW.findall(process.output())}
-    speedups = (theirs / max(ours, PRINTED_SECONDS) for ours, theirs in rows.values())
+    speedups = (max(theirs, PRINTED_SECONDS) / max(ours, PRINTED_SECONDS) for ours, theirs in rows.values())
     return {"cpu_seconds": rows, "least_speedup": min(speedups), "text_bytes": file.stat().st_size}

@@ -88,7 +88,9 @@ def test_tables_compare_like_with_like_and_show_what_was_missed(tmp_path):
         step("dpo", 9, 8),
         step("dpo-trl", 90, 80, hardware="H200"),
         step("long", 9, 8),
-        Result("long", "today", "H100 <80GB>", tiny=False, status="failed", reason="reins failed:\nout of memory\n"),
+        Result(
+            "long", "today", "H100 <80GB>", tiny=False, status="failed", reason="reins failed:\nstep 1\nout of memory\n"
+        ),
     ]:
         results.append(file, result)
     latest = results.read([file])
@@ -99,7 +101,7 @@ def test_tables_compare_like_with_like_and_show_what_was_missed(tmp_path):
         return next(line for line in lines if line.startswith(f"| `{case}`"))
 
     assert row("short").endswith("| 8.00 s | 4.00 s | 2.00 | 80.0 s†‡ | 10.0 | 1.0 GiB | 7 s, **missed** |")
-    assert row("dpo").endswith("| 2 x TRL, not known |")
-    assert row("long") == "| `long` | failed | out of memory |"
+    assert row("dpo").endswith("| 2x TRL, not known |")
+    assert row("long") == "| `long` | failed | reins failed: out of memory |"
     labels = list(ElementTree.fromstring(chart.svg(latest)).itertext())
     assert {"short", "3.00", "2.50", "1.50", "8.00 s", "4.00 s"} <= set(labels) and "long" not in labels
