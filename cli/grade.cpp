@@ -39,7 +39,8 @@ class Grader {
  public:
   Grader(const Arguments& arguments, const config::Recipe& recipe)
       : file_(arguments.Value("FILE")), as_json_(arguments.Has("--json")) {
-    configs_ = ReadGradingConfig(recipe, arguments.Has("--env") ? std::optional(arguments.Value("--env")) : std::nullopt);
+    configs_ =
+        ReadGradingConfig(recipe, arguments.Has("--env") ? std::optional(arguments.Value("--env")) : std::nullopt);
   }
 
   void Add(const Json& record, int64_t line) {

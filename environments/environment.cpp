@@ -27,7 +27,8 @@ std::unique_ptr<Environment> MakeEnvironment(const EnvConfig& config, NoticeSink
   if (const auto* vision = std::get_if<VisionEnvConfig>(&kind)) return RunJudge(MakeVisionJudge(*vision));
   if (const auto* game = std::get_if<SlidingPuzzleEnvConfig>(&kind)) return RunJudge(MakePuzzleJudge(game->max_moves));
   if (const auto* code = std::get_if<CodeEnvConfig>(&kind)) return MakeCodeEnvironment(*code, key);
-  if (const auto* command = std::get_if<CommandEnvConfig>(&kind)) return StartProcessPool(*command, key, std::move(notice));
+  if (const auto* command = std::get_if<CommandEnvConfig>(&kind))
+    return StartProcessPool(*command, key, std::move(notice));
   if (const auto* service = std::get_if<ServiceEnvConfig>(&kind)) return ConnectToService(*service, key);
   throw ConfigError(key, "it needs a job's workers, so only `reins run` and `reins submit` can use it");
 }

@@ -7,6 +7,7 @@
 #include <deque>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "environments/environment.h"
 
@@ -62,7 +63,7 @@ class JudgePool {
   }
 
  private:
-  static void Run(Task task) {
+  static void Run(const Task& task) {
     Feedback feedback;
     try {
       feedback = task.judge->Grade(task.conversation);
@@ -81,7 +82,7 @@ class JudgePool {
       tasks_.pop_front();
       const Judge* judge = running_.emplace_back(task.judge);
       lock.unlock();
-      Run(std::move(task));
+      Run(std::exchange(task, {}));  // Its answer must be gone before Drop returns.
       lock.lock();
       running_.erase(std::ranges::find(running_, judge));
       finished_.notify_all();

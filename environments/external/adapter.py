@@ -71,9 +71,13 @@ def load_module(place: str) -> ModuleType:
     return sys.modules[name]
 
 
+def is_scalar(value: Any) -> bool:
+    """Those of NumPy and PyTorch count too."""
+    return hasattr(value, "__float__") and not isinstance(value, str) and not getattr(value, "ndim", 0)
+
+
 def to_number(value: Any) -> float:
-    """Takes the scalars of NumPy and PyTorch too."""
-    if isinstance(value, str) or not hasattr(value, "__float__"):
+    if not is_scalar(value):
         raise Fault(f"the reward is {value!r:.100}, which is not a number")
     if not math.isfinite(value):
         raise Fault(f"the reward is {float(value)}")
@@ -111,9 +115,8 @@ def verl_reply(result: Any) -> Message:
     for name, value in result.items():
         if name == "pred":
             reply["answer"] = None if value is None else str(value)
-        elif name != "score" and hasattr(value, "__float__") and not getattr(value, "ndim", 0):
-            if not isinstance(value, str) and math.isfinite(value):
-                reply["parts"][part_name(name)] = float(value)
+        elif name != "score" and is_scalar(value) and math.isfinite(value):
+            reply["parts"][part_name(name)] = float(value)
     return reply
 
 

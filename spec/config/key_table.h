@@ -25,7 +25,7 @@ struct KeyRule {
 };
 
 // The keys of a recipe for the algorithm of `job`, which is all that is read of it.
-std::vector<KeyRule> KeyRules(const JobConfig& job);
+std::vector<KeyRule> KeyRules(const JobConfig& job, const std::vector<std::string>& own_environments = {});
 
 // A section that may be a list of such sections.
 bool TakesList(const std::string& section);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "spec/config/job_config.h"
+#include "spec/config/key_check.h"
 #include "spec/config/key_table.h"
 #include "spec/config/setting.h"
 
@@ -16,6 +17,9 @@ namespace reins::config {
 Algorithm ChooseAlgorithm(const Setting& root);
 void RequireAlgorithm(const Setting& root, Algorithm chosen);
 JobConfig DefaultJob(Algorithm algorithm);
+
+// job_config.cpp
+KeyScope ScopeOf(const Setting& root, const JobConfig& job);
 
 // Sections that belong to a model, a training or generation backend, or a tracker that the job does not use.
 std::vector<KeyPath> IdleSections(const Setting& root, const JobConfig& job);
@@ -35,8 +39,10 @@ void ReadPolicy(const Setting& policy, JobConfig& job);
 void ReadEvaluatedModel(const Setting& root, JobConfig& job);
 
 // data_section.cpp
-void ReadData(const Setting& data, JobConfig& job);
-EnvConfig ReadEnvironment(const Setting& root, const JobConfig& job);
+void ReadData(const Setting& root, JobConfig& job);
+
+// env_section.cpp
+void ReadEnvironments(const Setting& env, JobConfig& job);
 
 // loss_section.cpp: the algorithm's loss, with its rewards, advantages and other models.
 void ReadObjective(const Setting& root, JobConfig& job);
@@ -61,6 +67,8 @@ bool UsesMegatron(const Setting& model);
 void ReadOptimizer(const Setting& model, TrainedModelConfig& config);
 std::optional<LoraSettings> ReadLora(const Setting& model);
 TrainedModelConfig ReadValueModel(const Setting& value, const JobConfig& job);
+ModelConfig ReadFrozenModel(const Setting& model);  // One that reads text for itself, as a reward model does.
+void RequirePolicysPrecision(const Setting& setting, const PolicyConfig& policy);
 TeacherConfig ReadTeacher(const Setting& teacher, const PolicyConfig& student);
 void ReadRewards(const Setting& own, JobConfig& job);
 void ReadAdvantages(const Setting& own, JobConfig& job);

@@ -188,7 +188,7 @@ std::optional<fs::path> Setting::FindInput(const std::string& written, PathKind 
   for (const fs::path& folder : {fs::path(), record_->recipe.FileOf(key_).parent_path()}) {
     const fs::path candidate = folder / written;
     std::error_code ignored;
-    if (kind == PathKind::kFiles && IsPattern(*written) && !FindFiles(folder, *written).empty()) {
+    if (kind == PathKind::kFiles && IsPattern(written) && !FindFiles(folder, written).empty()) {
       Complete(fs::absolute(candidate).string());
       return fs::absolute(candidate);
     }
