@@ -31,6 +31,7 @@ using JsonParser = decltype(TableRequest::parse_json);
 
 constexpr int64_t kBatchBytes = int64_t{1} << 20U;
 constexpr int64_t kMostBatchRows = 2048;
+constexpr int64_t kFirstBatchRows = 16;
 
 int64_t BatchRows(int64_t rows, int64_t bytes) {
   return std::clamp<int64_t>(kBatchBytes / std::max<int64_t>(bytes / std::max<int64_t>(rows, 1), 1), 1, kMostBatchRows);
@@ -57,7 +58,7 @@ class Converter {
     switch (array.type_id()) {
       using enum arrow::Type::type;
       using namespace arrow;
-      // clang-format off
+        // clang-format off
       case BOOL: return As<BooleanArray>(array).Value(i);
       case INT8: return As<Int8Array>(array).Value(i);
       case INT16: return As<Int16Array>(array).Value(i);
@@ -291,6 +292,8 @@ class ParquetFile final : public TableFile {
       if (Rows rows = group_ == nullptr ? nullptr : Checked(group_->Next())) {
         Check(rows->Validate());
         rows_left_ -= rows->num_rows();
+        // A value that a dictionary repeats is far larger in memory than in the file.
+        reader_->set_batch_size(std::min(most_rows_, BatchRows(rows->num_rows(), arrow::util::TotalBufferSize(*rows))));
         return rows;
       }
       if (rows_left_ != 0) throw std::runtime_error("a group does not have as many rows as its description");
@@ -298,7 +301,8 @@ class ParquetFile final : public TableFile {
       int64_t bytes = 0;
       for (const int leaf : leaves_) bytes += BytesOf(next_group_, leaf);
       rows_left_ = metadata_->RowGroup(next_group_)->num_rows();
-      reader_->set_batch_size(BatchRows(rows_left_, bytes));
+      most_rows_ = BatchRows(rows_left_, bytes);
+      reader_->set_batch_size(std::min(most_rows_, kFirstBatchRows));
       group_ = Checked(reader_->GetRecordBatchReader({next_group_}, leaves_));
     }
   }
@@ -309,13 +313,13 @@ class ParquetFile final : public TableFile {
   int next_group_ = 0;
   std::unique_ptr<arrow::RecordBatchReader> group_;
   int64_t rows_left_ = 0;  // Of that group.
+  int64_t most_rows_ = 1;
 };
 
 // In either of the two layouts, file and stream.
 class ArrowFile final : public TableFile {
  public:
-  ArrowFile(const TableRequest& request, const std::shared_ptr<arrow::io::ReadableFile>& content)
-      : TableFile(request) {
+  ArrowFile(const TableRequest& request, const std::shared_ptr<arrow::io::ReadableFile>& content) : TableFile(request) {
     constexpr std::string_view kFileMark = "ARROW1";
     arrow::ipc::IpcReadOptions options;
     options.memory_pool = arrow::system_memory_pool();

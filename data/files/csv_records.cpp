@@ -4,10 +4,13 @@
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <atomic>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <span>
 
 #include "base/error.h"
+#include "base/logging.h"
 #include "base/parse_json.h"
 #include "data/files/file_buffer.h"
 #include "data/files/formats.h"
@@ -76,6 +79,7 @@ struct Header {
   Dialect dialect;
   std::vector<std::string> names;
   std::vector<std::string> fields;  // What records call them.
+  std::vector<bool> wanted;
   size_t start = 0;
   size_t end = 0;
 
@@ -124,12 +128,13 @@ Header FindHeader(std::string_view text, const WantedFields& wanted) {
   }
   best.fields = best.names;
   SpellAsWanted(best.fields, wanted);
+  for (const std::string& field : best.fields) best.wanted.push_back(std::ranges::count(wanted.names, field) > 0);
   return best;
 }
 
 // Spreadsheets hold lists of messages as JSON. All else is text, so that 007 stays 007.
-Json ValueOf(std::string text, const std::string& field) {
-  const std::string_view start = std::string_view(text).substr(0, 16);
+Json ValueOf(const std::string& text, const std::string& field) {
+  const std::string_view start = text;
   if (start.starts_with("[{'role'") || start.starts_with("[{'content'")) {
     throw InputError(field + " holds messages as Python prints them; write them with json.dumps");
   }
@@ -137,8 +142,40 @@ Json ValueOf(std::string text, const std::string& field) {
   return text;
 }
 
-void ReadRows(std::string_view text, const Header& header, const std::string& file, int64_t line,
-              const RecordSink& sink) {
+// Whether a spreadsheet may have meant a number that a grader would read as another: (4) or 4- for -4, and, in the
+// countries where it separates with semicolons, 2,5 for 2.5 or 12.000 for 12000.
+bool IsDoubtfulNumber(std::string_view cell, char separator) {
+  constexpr size_t kLongest = 30;
+  if (cell.size() > kLongest || cell.find_first_of("0123456789") == kNone) return false;
+  const auto is_digits = [](std::string_view text) { return text.find_first_not_of("0123456789.,") == kNone; };
+  if (cell.ends_with('-')) return is_digits(cell.substr(0, cell.size() - 1));
+  if (cell.starts_with('(') && cell.ends_with(')')) {
+    return is_digits(cell.substr(1, cell.size() - 2)) && cell.find(',') == kNone;
+  }
+  if (separator != ';' || !is_digits(cell.substr(cell.starts_with('-') ? 1 : 0))) return false;
+  return std::ranges::count(cell, ',') == 1 ||
+         (cell.size() > 4 && cell.rfind('.') == cell.size() - 4 && cell[0] != '0');
+}
+
+struct Table {
+  std::string file;
+  Header header;
+  std::atomic<bool> has_warned = false;
+
+  Json ValueAt(size_t column, std::string_view cell, int64_t line) {
+    std::string text = Unquoted(cell);
+    if (!header.wanted[column]) return text;
+    if (IsDoubtfulNumber(text, header.dialect.separator) && !has_warned.exchange(true)) {
+      LogWarning(absl::StrCat(file, ":", line, ": \"", header.fields[column], "\" is ", text, ", and is passed on as ",
+                              "that text. If it is a number, write such numbers as in -1234.5"));
+    }
+    return ValueOf(text, header.fields[column]);
+  }
+};
+
+void ReadRows(std::string_view text, Table& table, int64_t line, const RecordSink& sink) {
+  const std::string& file = table.file;
+  const Header& header = table.header;
   RequireUtf8(text, file, line);
   for (Cells row; !text.empty(); text.remove_prefix(row.length)) {
     row.Scan(text, header.dialect);
@@ -157,7 +194,7 @@ void ReadRows(std::string_view text, const Header& header, const std::string& fi
     try {
       for (size_t i = 0; i < row.cells.size(); ++i) {
         const std::string& name = header.fields[i];
-        if (!name.empty()) fields.emplace_back(name, ValueOf(Unquoted(row.cells[i]), name));
+        if (!name.empty()) fields.emplace_back(name, table.ValueAt(i, row.cells[i], first));
       }
     } catch (const InputError& error) {
       FailAtLine(file, first, error.what());
@@ -168,24 +205,26 @@ void ReadRows(std::string_view text, const Header& header, const std::string& fi
 
 class CsvFile final : public RecordFile {
  public:
-  CsvFile(const std::filesystem::path& file, const WantedFields& wanted)
-      : file_(file), header_(std::make_shared<Header>(FindHeader(file_.bytes(), wanted))) {
-    RequireUtf8(file_.bytes().substr(0, header_->end), file_.name(), 1);
-    file_.Drop(header_->start);
-    if (header_->names.size() > kMostColumns) file_.Fail(absl::StrCat("there are over ", kMostColumns, " columns"));
+  CsvFile(const std::filesystem::path& file, const WantedFields& wanted) : file_(file) {
+    table_->file = file;
+    table_->header = FindHeader(file_.bytes(), wanted);
+    const Header& header = table_->header;
+    RequireUtf8(file_.bytes().substr(0, header.end), file_.name(), 1);
+    file_.Drop(header.start);
+    if (header.names.size() > kMostColumns) file_.Fail(absl::StrCat("there are over ", kMostColumns, " columns"));
     std::set<std::string> seen;
-    for (const std::string& name : header_->names) {
+    for (const std::string& name : header.names) {
       if (!name.empty() && !seen.insert(name).second) file_.Fail("two columns are named \"" + name + "\"; rename one");
     }
-    file_.Drop(header_->end - header_->start);
+    file_.Drop(header.end - header.start);
   }
 
   RecordBatch Next() override {
     if (file_.bytes().empty()) return nullptr;
     size_t end = 0;
     while ((end = EndOfWholeRows()) == 0) file_.Grow("Perhaps a quote is opened and never closed");
-    RecordBatch batch = [text = std::string(file_.bytes().substr(0, end)), header = header_, name = file_.name(),
-                         line = file_.line()](const RecordSink& sink) { ReadRows(text, *header, name, line, sink); };
+    RecordBatch batch = [text = std::string(file_.bytes().substr(0, end)), table = table_,
+                         line = file_.line()](const RecordSink& sink) { ReadRows(text, *table, line, sink); };
     file_.Drop(end);
     return batch;
   }
@@ -195,13 +234,13 @@ class CsvFile final : public RecordFile {
     if (file_.reaches_the_end()) return file_.bytes().size();
     Cells row;
     for (size_t end = 0;; end += row.length) {
-      row.Scan(file_.bytes().substr(end), header_->dialect);
+      row.Scan(file_.bytes().substr(end), table_->header.dialect);
       if (!row.whole) return end;
     }
   }
 
   FileBuffer file_;
-  std::shared_ptr<const Header> header_;
+  std::shared_ptr<Table> table_ = std::make_shared<Table>();
 };
 
 }  // namespace

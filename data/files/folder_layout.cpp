@@ -157,7 +157,8 @@ class Chooser {
     std::set<std::string> folders;
     for (const std::string& file : DataFiles("*/**")) folders.insert(file.substr(0, file.find('/')));
     if (folders.contains("default")) return "default/";
-    if (folders.size() > 1) Fail("has no default subset; set subset to one of " + Listed({folders.begin(), folders.end()}));
+    if (folders.size() > 1)
+      Fail("has no default subset; set subset to one of " + Listed({folders.begin(), folders.end()}));
     return folders.empty() ? "" : *folders.begin() + "/";
   }
 
@@ -276,10 +277,11 @@ std::vector<std::string> ChooseFiles(const FileTree& tree, const DataSource& sou
       if (seen.insert(file).second) files.push_back(file);
     }
   }
-  const auto other = std::ranges::find_if(files, [&](const auto& file) { return FormatOf(file) != FormatOf(files[0]); });
+  const auto other =
+      std::ranges::find_if(files, [&](const auto& file) { return FormatOf(file) != FormatOf(files[0]); });
   if (other != files.end()) {
-    throw ConfigError(source.key, absl::StrCat(tree.name, " has both ", files[0], " and ", *other, ", which may be the ",
-                                               "same rows; set file_format, or name the files"));
+    throw ConfigError(source.key, absl::StrCat(tree.name, " has both ", files[0], " and ", *other,
+                                               ", which may be the ", "same rows; set file_format, or name the files"));
   }
   chooser.RequireEveryShard(files);
   return files;

@@ -1,6 +1,8 @@
 #include <absl/strings/str_cat.h>
 #include <simdjson.h>
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/parse_json.h"
@@ -12,6 +14,7 @@ namespace {
 
 constexpr size_t kMostFields = 10000;  // Adding one takes time in proportion to those before it.
 constexpr const char* kSpace = " \t\r\n";
+constexpr std::array<std::string_view, 3> kNonNumbers{"NaN", "Infinity", "-Infinity"};
 
 struct Extent {
   size_t length = 0;  // Up to the first comma or closing bracket that is outside every value, or else all of the text.
@@ -41,6 +44,19 @@ Extent Measure(std::string_view json) {
   }
   extent.length = json.size();
   return extent;
+}
+
+// Python writes a missing number as NaN, which is no JSON. It becomes null, as it does from a table.
+std::string WithoutNonNumbers(std::string_view json) {
+  std::string mended;
+  for (size_t at = 0; at < json.size();) {
+    const std::string_view rest = json.substr(at);
+    const auto* word = std::ranges::find_if(kNonNumbers, [&](std::string_view one) { return rest.starts_with(one); });
+    const std::string_view plain = rest.substr(0, rest.starts_with('"') ? ClosingQuote(rest, 0) + 1 : 1);
+    mended += word == kNonNumbers.end() ? plain : "null";
+    at += word == kNonNumbers.end() ? plain.size() : word->size();
+  }
+  return mended;
 }
 
 // The library's own message gives a line number of its own, and may quote the whole row.
@@ -106,6 +122,7 @@ class RecordParser {
     if (parser_.parse(text.data(), text.size(), /*realloc_if_needed=*/false).get(tree) != simdjson::SUCCESS ||
         !TreeCopier().Copy(tree, record)) {
       record = ParseSlowly(text, line);
+      text = "";
     }
     if (!record.is_object()) {
       FailAtLine(file_, line,
@@ -116,7 +133,7 @@ class RecordParser {
   }
 
  private:
-  // Says what is wrong, and takes the integers that are too long for simdjson.
+  // Says what is wrong, and takes what simdjson does not: NaN, and very long integers.
   Json ParseSlowly(std::string_view text, int64_t line) const {
     const Extent extent = Measure(text);
     if (extent.levels > kMostJsonDepth || extent.fields > kMostFields || extent.commas > kMostJsonValues) {
@@ -125,8 +142,10 @@ class RecordParser {
                               kMostJsonValues, " values; if this one has fewer, a closing bracket is missing"));
     }
     try {
-      return Json::parse(text);
+      return Json::parse(WithoutNonNumbers(text));
     } catch (const Json::exception& error) {
+      if (text.find("}\r{") != std::string_view::npos)
+        FailAtLine(file_, line, "lines must end in LF or CRLF, not in CR");
       FailAtLine(file_, line,
                  absl::StrCat("not valid JSON (", Cause(error), "). Each ", holder_,
                               " must hold one whole JSON object, in UTF-8"));

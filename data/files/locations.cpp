@@ -130,9 +130,9 @@ std::vector<DataFile> LocateFiles(const DataSource& source) {
     for (const fs::path& file : FilesAt(location, source)) {
       const std::optional<FileFormat> format = FormatOf(file) ? FormatOf(file) : source.file_format;
       if (!format) {
-        throw InputError(absl::StrCat(file.string(), ": data must be JSON Lines, JSON, CSV, Parquet, Arrow or text. ",
-                                      "End its name in .jsonl, .json, .csv, .tsv, .parquet, .arrow or .txt, or set the ",
-                                      "entry's file_format"));
+        throw InputError(absl::StrCat(
+            file.string(), ": data must be JSON Lines, JSON, CSV, Parquet, Arrow or text. ",
+            "End its name in .jsonl, .json, .csv, .tsv, .parquet, .arrow or .txt, or set the ", "entry's file_format"));
       }
       files.push_back({file, *format});
     }
@@ -143,7 +143,8 @@ std::vector<DataFile> LocateFiles(const DataSource& source) {
 std::vector<fs::path> FetchRemoteFiles(const DataSource& source) {
   std::vector<fs::path> files;
   for (const std::string& location : source.locations) {
-    if (IsOnTheHub(location) || IsUrl(location)) std::ranges::move(FilesAt(location, source), std::back_inserter(files));
+    if (IsOnTheHub(location) || IsUrl(location))
+      std::ranges::move(FilesAt(location, source), std::back_inserter(files));
   }
   return files;
 }

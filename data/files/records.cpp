@@ -43,8 +43,9 @@ decltype(&ReinsOpenTable) LoadTableReader() {
   void* handle = dlopen(module.c_str(), RTLD_LAZY | RTLD_LOCAL);
   void* entry = handle == nullptr ? nullptr : dlsym(handle, "ReinsOpenTable");
   if (entry == nullptr) {
-    throw Error(absl::StrCat("cannot load the reader of Parquet and Arrow: ", dlerror(), ". Build with pyarrow installed, ",
-                             "keep reins-arrow.so beside reins, and if pyarrow has moved, add its folder to LD_LIBRARY_PATH"));
+    throw Error(
+        absl::StrCat("cannot load the reader of Parquet and Arrow: ", dlerror(), ". Build with pyarrow installed, ",
+                     "keep reins-arrow.so beside reins, and if pyarrow has moved, add its folder to LD_LIBRARY_PATH"));
   }
   return reinterpret_cast<decltype(&ReinsOpenTable)>(entry);
 }

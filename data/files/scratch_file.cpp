@@ -16,7 +16,7 @@ namespace {
 const char* ChooseFolder() {
   const char* in_memory = nullptr;
   for (const char* folder : {static_cast<const char*>(std::getenv("TMPDIR")), "/tmp", "/var/tmp"}) {
-    struct statfs system {};
+    struct statfs system{};
     if (folder == nullptr || access(folder, W_OK) != 0 || statfs(folder, &system) != 0) continue;
     if (system.f_type != TMPFS_MAGIC) return folder;
     if (in_memory == nullptr) in_memory = folder;

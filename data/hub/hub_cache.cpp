@@ -104,7 +104,8 @@ bool MatchesBlobName(const fs::path& file, const std::string& etag) {
 }
 
 HubCache::HubCache(const fs::path& root, HubKind kind, const std::string& name)
-    : folder_(root / ((kind == HubKind::kModel ? "models--" : "datasets--") + absl::StrReplaceAll(name, {{"/", "--"}}))),
+    : folder_(root /
+              ((kind == HubKind::kModel ? "models--" : "datasets--") + absl::StrReplaceAll(name, {{"/", "--"}}))),
       locks_(root / ".locks" / folder_.filename()) {
   REINS_CHECK(IsHubName(name));
 }

@@ -21,7 +21,8 @@ bool MatchesBlobName(const std::filesystem::path& file, const std::string& etag)
 
 enum class HubKind : uint8_t { kModel, kDataset };
 
-// One repository's part of the Hugging Face cache, laid out as huggingface_hub does. A data set's begins with datasets--.
+// One repository's part of the Hugging Face cache, laid out as huggingface_hub does. A data set's begins with
+// datasets--.
 //
 //   models--ORG--NAME/refs/main                 The commit that was newest when last seen.
 //   models--ORG--NAME/blobs/ETAG                A file's content; ETAG.incomplete while it arrives.

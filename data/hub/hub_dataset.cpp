@@ -40,10 +40,10 @@ HubDataset::HubDataset(HubSettings settings, std::string name, std::string revis
   if (settings_.offline && !cached) FailLacking("list of the files");
   if (!settings_.offline && !(cached && IsCommit(revision_))) {
     Json about;
-    const HttpReply reply = Ask(absl::StrCat(settings_.endpoint, "/api/datasets/", name_, "/revision/",
-                                             absl::StrReplaceAll(EscapeUrlPath(revision_), {{"/", "%2F"}}),
-                                             "?expand=sha"),
-                                cached, about);
+    const HttpReply reply =
+        Ask(absl::StrCat(settings_.endpoint, "/api/datasets/", name_, "/revision/",
+                         absl::StrReplaceAll(EscapeUrlPath(revision_), {{"/", "%2F"}}), "?expand=sha"),
+            cached, about);
     if (IsCommit(TextIn(about, "sha"))) {
       commit_ = TextIn(about, "sha");
     } else if (cached) {

@@ -25,7 +25,7 @@ using namespace std::chrono_literals;
 
 constexpr int kMostRedirects = 10;
 constexpr int kMostAttempts = 4;
-constexpr auto kFirstPause = 250ms;       // Doubles with each attempt.
+constexpr auto kFirstPause = 250ms;  // Doubles with each attempt.
 
 constexpr int kPartialContent = 206;
 constexpr int kUnauthorized = 401;
@@ -121,8 +121,9 @@ bool HubRepository::Fetch(const std::string& file) {
 
 void HubRepository::FailLacking(const std::string& what) const {
   if (!settings_.offline) throw InputError(absl::StrCat("the hub ", Noun(), " ", name_, " has no ", what));
-  throw InputError(absl::StrCat(name_, " is not a folder, and the cache at ", settings_.cache.string(), " has no ",
-                                what, " of it. Unset HF_HUB_OFFLINE to download it, or run reins fetch on a node with internet"));
+  throw InputError(
+      absl::StrCat(name_, " is not a folder, and the cache at ", settings_.cache.string(), " has no ", what,
+                   " of it. Unset HF_HUB_OFFLINE to download it, or run reins fetch on a node with internet"));
 }
 
 std::string HubRepository::Url(const std::string& revision, const std::string& file) const {
@@ -224,7 +225,8 @@ std::string HubRepository::Explain(const HttpReply& reply) const {
                                                       : "check that your access token is valid and may read it";
   if (!reply.failure.empty()) return absl::StrCat(hub, " cannot be reached (", reply.failure, ")");
   if (reply.Header("x-error-code") == "GatedRepo") {
-    return absl::StrCat("the ", Noun(), " is gated: ask for access at https://huggingface.co/", PagePath(), ", and ", sign_in);
+    return absl::StrCat("the ", Noun(), " is gated: ask for access at https://huggingface.co/", PagePath(), ", and ",
+                        sign_in);
   }
   if (reply.Header("x-error-code") == "RevisionNotFound") return "it has no such branch, tag or commit";
   if (reply.Header("x-error-code") == "EntryNotFound" && kind_ == HubKind::kModel) {

@@ -58,7 +58,8 @@ void Download(HttpClient& client, const HubSettings& settings, const std::string
 fs::path FetchUrl(const HubSettings& settings, const std::string& url) {
   const std::string address = url.substr(0, url.find_first_of("?#"));
   const std::string name = address.substr(address.rfind('/') + 1);
-  const std::string shown = absl::StrCat(name, " from ", OriginOf(url));  // The rest may hold a password or a signature.
+  const std::string shown =
+      absl::StrCat(name, " from ", OriginOf(url));  // The rest may hold a password or a signature.
   if (OriginOf(url).empty() || !IsRepositoryFile(name)) {
     throw InputError("the URL of a data file must be like https://example.com/train.jsonl, with %20 for a space");
   }

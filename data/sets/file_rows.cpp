@@ -60,7 +60,8 @@ std::vector<std::string> NamedFields(const RowRules& rules) {
 
 WantedFields FieldsToRead(const RowRules& rules, const Layout& layout) {
   const DatasetConfig& entry = rules.entry;
-  WantedFields wanted{.names = absl::StrSplit(layout.fields, ',', absl::SkipEmpty()), .all_others = !rules.needs_answer};
+  WantedFields wanted{.names = absl::StrSplit(layout.fields, ',', absl::SkipEmpty()),
+                      .all_others = !rules.needs_answer};
   std::vector<std::string> keys = NamedFields(rules);
   std::ranges::copy(ImageFields(entry), std::back_inserter(keys));
   if (entry.tool_key) keys.push_back(*entry.tool_key);

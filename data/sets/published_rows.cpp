@@ -68,8 +68,9 @@ bool AddPaths(const RowReader& reader, const Json& node, Json& path, std::vector
 
 NewRow AskAboutImage(const RowReader& reader, std::string question, ImageColumn images) {
   if (images.values.empty() && reader.entry().source->image_key) {
-    reader.Fail(ImageFields(reader.entry()).back(),
-                absl::StrCat("is missing or empty; name the field with the image in ", reader.entry().key, ".image_key"));
+    reader.Fail(
+        ImageFields(reader.entry()).back(),
+        absl::StrCat("is missing or empty; name the field with the image in ", reader.entry().key, ".image_key"));
   }
   images.values.resize(std::min<size_t>(images.values.size(), 1));
   absl::StrReplaceAll({{"<image>", ""}}, &question);
@@ -83,8 +84,9 @@ std::string CocoPath(const RowReader& reader) {
   std::error_code ignored;
   if (fs::exists(file, ignored)) return fs::absolute(file);
   if (!written.starts_with("coco/")) return written;
-  reader.Fail("image_path", absl::StrCat("needs ", file.string(), ". Unpack COCO's train2014.zip, from cocodataset.org, ",
-                                         "in a folder, and name that in ", reader.entry().key, ".download_dir"));
+  reader.Fail("image_path",
+              absl::StrCat("needs ", file.string(), ". Unpack COCO's train2014.zip, from cocodataset.org, ",
+                           "in a folder, and name that in ", reader.entry().key, ".download_dir"));
 }
 
 // In thousandths of the image's sides.

@@ -64,8 +64,9 @@ ImageFile FromPath(const std::string& written, const fs::path& data_file) {
       throw InputError(absl::StrCat("cannot be used: ", error.what()));
     }
   }
-  throw InputError(absl::StrCat("names no file, from the data file's folder or from the working directory: ",
-                                Json(written.substr(0, kLongestShown)).dump(-1, ' ', false, Json::error_handler_t::ignore)));
+  throw InputError(
+      absl::StrCat("names no file, from the data file's folder or from the working directory: ",
+                   Json(written.substr(0, kLongestShown)).dump(-1, ' ', false, Json::error_handler_t::ignore)));
 }
 
 // Throws InputError with a message that reads on from the field's name.
@@ -94,8 +95,8 @@ void AddImage(const RowReader& reader, const Json& value, const std::string& fie
     row.images.push_back(std::make_shared<const std::string>(std::move(image.bytes)));
     row.image_paths.push_back(std::move(image.path));
   } catch (const InputError& error) {
-    reader.Fail(field, absl::StrCat(error.what(), ". To do without images, set ", reader.entry().key,
-                                    ".image_key to null"));
+    reader.Fail(field,
+                absl::StrCat(error.what(), ". To do without images, set ", reader.entry().key, ".image_key to null"));
   }
 }
 
@@ -156,11 +157,11 @@ void TakeImages(const RowReader& reader, const ImageColumn& column, const std::s
   const size_t places = std::ranges::count_if(parts, [](const Json* part) { return !HoldsAnImage(*part); });
   // Some sets hold each image twice: in its message, and in the column.
   if (places != column.values.size() && (places > 0 || parts.size() != column.values.size())) {
-    reader.Fail(field, absl::StrCat("has places for ", places, " images, but ",
-                                    column.field.empty()
-                                        ? absl::StrCat("the row has none; name their field in ", reader.entry().key,
-                                                       ".image_key")
-                                        : absl::StrCat("\"", column.field, "\" has ", column.values.size())));
+    reader.Fail(field,
+                absl::StrCat("has places for ", places, " images, but ",
+                             column.field.empty() ? absl::StrCat("the row has none; name their field in ",
+                                                                 reader.entry().key, ".image_key")
+                                                  : absl::StrCat("\"", column.field, "\" has ", column.values.size())));
   }
   size_t taken = 0;
   for (Json* part : parts) {

@@ -274,7 +274,8 @@ std::string RowReader::Ending(const Json& messages, const std::string& field) co
     Fail(field, R"(must end with a message whose role is "assistant", not )" + JsonText(role));
   }
   for (const Json& message : messages) {
-    if (HasImageParts(*Member(message, "content"))) Fail(field, "has an image in its answer; only a prompt can have one");
+    if (HasImageParts(*Member(message, "content")))
+      Fail(field, "has an image in its answer; only a prompt can have one");
   }
   return JsonText(messages);
 }

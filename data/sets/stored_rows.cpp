@@ -42,7 +42,37 @@ std::string_view TakeText(std::string_view& bytes) {
 
 // A stored row begins with what its fingerprint takes: the first of these, its endings, and its images' checksums.
 constexpr std::array kDescribedTexts{&Row::messages, &Row::tools, &Row::ground_truth};
-constexpr std::array kOtherTexts{&Row::record, &Row::roles, &Row::family};
+constexpr std::array kOtherTexts{&Row::roles, &Row::family};
+
+// A record mostly repeats the messages, or else the last one's content, and that part is not stored again.
+void PutRecord(std::string_view record, std::string_view messages, std::string& bytes) {
+  constexpr std::string_view kContent = R"("content":)";
+  constexpr std::string_view kEnd = "}]";
+  const auto find = [&](std::string_view part) {
+    return static_cast<const char*>(memmem(record.data(), record.size(), part.data(), part.size()));
+  };
+  std::string_view shared = messages;
+  const char* found = find(shared);
+  if (found == nullptr) {
+    shared.remove_prefix(shared.rfind(kContent) + kContent.size());
+    shared.remove_suffix(kEnd.size());
+    found = find(shared);
+  }
+  if (found == nullptr) shared = shared.substr(0, 0);
+  const size_t before = found == nullptr ? 0 : found - record.data();
+  PutText(record.substr(0, before), bytes);
+  Put<uint32_t>(shared.data() - messages.data(), bytes);
+  Put<uint32_t>(shared.size(), bytes);
+  PutText(record.substr(before + shared.size()), bytes);
+}
+
+std::string TakeRecord(std::string_view messages, std::string_view& bytes) {
+  std::string record(TakeText(bytes));
+  messages.remove_prefix(Take<uint32_t>(bytes));
+  record += messages.substr(0, Take<uint32_t>(bytes));
+  record += TakeText(bytes);
+  return record;
+}
 
 }  // namespace
 
@@ -67,6 +97,7 @@ void StoredRows::Add(const NewRow& row, Block& block) {
   for (const auto& image : row.images) PutText(ChecksumOf(*image), bytes);
 
   for (const auto text : kOtherTexts) PutText(row.*text, bytes);
+  PutRecord(row.record, row.messages, bytes);
   Put(row.line, bytes);
   for (size_t i = 0; i < row.images.size(); ++i) {
     PutText(row.image_paths[i], bytes);
@@ -123,6 +154,7 @@ std::vector<std::shared_ptr<const Row>> StoredRows::Read(std::span<const int64_t
     for (std::string& ending : row.endings) ending = TakeText(bytes);
     for (std::string_view& checksum : checksums) checksum = TakeText(bytes);
     for (const auto text : kOtherTexts) row.*text = TakeText(bytes);
+    row.record = TakeRecord(row.messages, bytes);
     row.line = Take<int64_t>(bytes);
     for (const std::string_view checksum : checksums) {
       const std::string path(TakeText(bytes));

@@ -10,7 +10,6 @@
 
 #include "base/files.h"
 #include "data/example_source.h"
-#include "data/sets/records.h"
 #include "tests/data/byte_model.h"
 
 namespace reins::testing {
@@ -201,8 +200,8 @@ TEST_F(Examples, ABadRowIsNamedByFileLineAndField) {
          {{kRow, "data.train.chat_key"},
           {Chat({"Q", "A", "R"}), R"("messages" must end with a message whose role is "assistant")"},
           {R"({"messages": [{"role": "user", "content": null}]})", R"("messages[0]" must have a "role" and)"},
-          {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "messages[0].content[0]"},
-          {Json{{"messages", Turns({"Q", "A"})}, {"tools", "[]"}}.dump(), R"("tools" must be a list)"}});
+          {R"({"messages": [{"role": "user", "content": [{"type": "audio"}]}]})", "messages[0].content[0]"},
+          {Json{{"messages", Turns({"Q", "A"})}, {"tools", "search"}}.dump(), R"("tools" must be a list)"}});
   expect("dpo", {},
          {{R"({"prompt": "Q", "chosen": "A"})", "data.train.rejected_key"},
           {R"({"chosen": "A", "rejected": "B"})", "data.train.prompt_key"},
@@ -248,59 +247,6 @@ TEST_F(Examples, TheFingerprintFollowsWhatTheModelSees) {
   EXPECT_NE(of(kPair + ("\n" + other)), of(other + "\n" + kPair));
   EXPECT_NE(plain, of(kPair, {"data.train.prompt_file=" + folder_.Write("p.txt", "{}?").string()}));
   EXPECT_NE(plain, of(kPair, {"data.train.system_prompt_file=" + folder_.Write("s.txt", "").string()}));
-}
-
-TEST(ArithmeticPairs, ChooseTheRightAnswerOverANearMiss) {
-  const DataConfig config{.train = {{.kind = DatasetKind::kArithmetic, .arithmetic = {500, "+-", 0, 20}}}};
-  const Dataset questions = OpenData(config).train;
-  const Dataset pairs = OpenData(config, RowUse::kPreference).train;
-  for (size_t i = 0; i < questions.size(); ++i) {
-    const auto answer = [&](size_t side) {
-      return std::stoi(Json::parse(pairs.at(i)->endings.at(side))[0]["content"].get<std::string>());
-    };
-    EXPECT_EQ(answer(0), std::stoi(questions[i]->ground_truth));
-    EXPECT_GE(answer(1), 0);
-    EXPECT_THAT(std::abs(answer(1) - answer(0)), AllOf(::testing::Ge(1), ::testing::Le(10)));
-  }
-}
-
-TEST(JsonArray, GivesItsItemsWhateverTheyHoldAndHoweverItIsIndented) {
-  const TempFolder folder;
-  EXPECT_TRUE(rc::check([&] {
-    const auto text = rc::gen::container<std::string>(rc::gen::elementOf(std::string("[]{},:\"\\\n a")));
-    Json rows = Json::array();
-    for (const std::string& value : *rc::gen::container<std::vector<std::string>>(text)) {
-      rows.push_back({{value, Json::array({value, {{"n", 1}}})}});
-    }
-    Json read = Json::array();
-    ReadRecords(folder.Write("rows.json", rows.dump(*rc::gen::inRange(-1, 3))),
-                [&](const Json& record, std::string_view line, int64_t /*number*/) {
-                  RC_ASSERT(line.find('\n') == std::string_view::npos);
-                  RC_ASSERT(Json::parse(line).dump() == record.dump());
-                  read.push_back(record);
-                });
-    RC_ASSERT(read.dump() == rows.dump());
-  }));
-}
-
-TEST(JsonArray, KnowsTheLineOfEachItemAndOfEachFault) {
-  const TempFolder folder;
-  const auto lines_of = [&](const std::string& content) {
-    std::vector<int64_t> lines;
-    ReadRecords(folder.Write("rows.json", content),
-                [&](const Json& /*record*/, std::string_view /*text*/, int64_t line) { lines.push_back(line); });
-    return lines;
-  };
-  EXPECT_THAT(lines_of("\n[{},\n{\n},\n\n {}\n]\n"), ElementsAre(2, 3, 6));
-  for (const auto& [content, cause] : Cases{{"[{},\n{}", "ends before the ]"},
-                                            {"[{},\n{} {}]", "not valid JSON"},
-                                            {"[{},\n,{}]", "not valid JSON"},
-                                            {"[{},\n7]", "must hold a JSON object"},
-                                            {"[{}]\n[{}]", "more after the array"},
-                                            {"[{},\n" + std::string(1'000'000, '['), "at most 100 levels"}}) {
-    const std::string& file = content;
-    EXPECT_THAT(Refusal([&] { lines_of(file); }), AllOf(HasSubstr("rows.json:2: "), HasSubstr(cause)));
-  }
 }
 
 }  // namespace

@@ -211,10 +211,10 @@ def test_the_manuals_recipe_is_valid(check, tmp_path):
     assert check(tmp_path / "recipe.yaml", "--config-only").returncode == 0
 
 
-def test_a_recipe_that_names_a_hub_data_set_is_valid_but_its_data_cannot_be_opened(check):
-    arguments = ("configs/gsm8k.yaml", "~data.train.data_path", "data.train.dataset_name=DeepScaler")
+def test_a_recipe_that_names_a_hub_data_set_is_valid_without_its_data(check, job, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    arguments = (job, "~data.train.data_path", "data.train.dataset_name=DeepScaler")
     config_only, whole = check(*arguments, "--config-only"), check(*arguments)
     assert (config_only.returncode, whole.returncode) == (0, 2)
-    assert "needs local data" in config_only.stdout
-    for text in (config_only.stdout, whole.stderr):
-        assert "DeepScaler" in text and "downloading data sets is not implemented" in text
+    assert "agentica-org/DeepScaleR-Preview-Dataset" in whole.stderr and "reins fetch" in whole.stderr
