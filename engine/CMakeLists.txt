@@ -1,6 +1,6 @@
 # The decisions, which need no tensors.
 reins_library(engine_plans
-  SOURCES generation/scheduler.cpp input_checks.cpp kernels/decode_work.cpp
+  SOURCES generation/scheduler.cpp input_checks.cpp kernels/decode_work.cpp kernels/forest_work.cpp
   USES reins_spec)
 
 reins_library(engine
@@ -8,6 +8,7 @@ reins_library(engine
     device/device.cpp
     engine.cpp
     generation/decode_runner.cpp
+    kernels/kernels.cpp
     kernels/plain_attention.cpp
     kernels/plain_kernels.cpp
     kernels/product.cpp
@@ -57,10 +58,22 @@ if(REINS_WITH_CUDA)
       kernels/cuda/swiglu.cu
       kernels/cuda/thresholds.cu
     USES ${REINS_CUDART})
-  target_compile_options(reins_cuda_kernels PRIVATE -Xcompiler=-Wall $<$<BOOL:${REINS_WERROR}>:--Werror=all-warnings>)
-  target_sources(reins_engine PRIVATE
-    device/cuda_device.cpp kernels/cuda/fused_attention.cpp kernels/cuda/fused_kernels.cpp)
-  target_link_libraries(reins_engine PRIVATE reins_cuda_kernels)
+  reins_library(hopper_kernels
+    SOURCES
+      kernels/hopper/forest_attention.cu
+      kernels/hopper/forest_attention_backward.cu
+      kernels/hopper/gated_product.cu
+      kernels/hopper/head_log_probs.cu
+      kernels/hopper/narrow_product.cu
+    USES ${REINS_CUDART})
+  # No other architecture has these instructions, later ones included.
+  set_target_properties(reins_hopper_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)
+  foreach(kernels reins_cuda_kernels reins_hopper_kernels)
+    target_compile_options(${kernels} PRIVATE -Xcompiler=-Wall $<$<BOOL:${REINS_WERROR}>:--Werror=all-warnings>)
+    target_link_libraries(reins_engine PRIVATE ${kernels})
+  endforeach()
+  target_sources(reins_engine PRIVATE device/cuda_device.cpp kernels/cuda/fused_attention.cpp
+    kernels/cuda/fused_kernels.cpp kernels/hopper/hopper_kernels.cpp)
   # That of the NCCL that libtorch was built with, on which the size of its classes depends.
   find_path(REINS_NCCL_INCLUDE nccl.h REQUIRED HINTS ${REINS_TORCH_DIR}/../nvidia/nccl/include)
   set_source_files_properties(parallel/backends.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${REINS_NCCL_INCLUDE}")

@@ -130,6 +130,10 @@ class TorchEngine final : public Engine {
     return LearnerOf(role).Evaluate(*Share(role, given, LearnerOf(role).SamplesTogether()), denominators);
   }
 
+  void PrepareToSave(bool with_optimizer) override {
+    for (const auto& [role, learner] : learners_) learner->optimizer().PrepareToSave(with_optimizer, *device_);
+  }
+
   StateWriter SaveState(Role role, bool with_optimizer) override {
     return LearnerOf(role).optimizer().Save(with_optimizer, *device_);
   }
@@ -147,7 +151,7 @@ class TorchEngine final : public Engine {
     const Mesh& mesh = DecoderOf(Role::kPolicy).mesh();
     if (mesh.shards.rank() != 0) return;
     GatherForSaving(TrainedLayout(policy_shape_, settings_.policy.value(), mesh.slicing()), {{0, policy_weights_}},
-                    mesh.tensor, [](int64_t count) { return at::empty({count}); })(folder);
+                    mesh.tensor)(folder);
   }
 
  private:

@@ -138,6 +138,8 @@ class Engine {
   // What Accumulate would return, with no gradient and no dropout.
   virtual Accumulated Evaluate(Role role, const Batch& batch, const Denominators& denominators) = 0;
 
+  // Starts to set aside the host memory that saves will take, so that the first holds training up no more than others.
+  virtual void PrepareToSave(bool /*with_optimizer*/) {}
   // Copies a trained model's state to host memory. The writer makes, in float32 and under the names of
   // spec/parameters.h or, with LoRA, of spec/adapters.h:
   //

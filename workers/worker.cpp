@@ -154,11 +154,15 @@ class WorkerService final : public proto::Worker::Service {
     seat.rank = request.team_rank();
     if (!trainer) seat.team = request.generator_team();
     seat.rendezvous = ConnectToRendezvous(request.rendezvous_address(), AccessOf(launch_.attempt().keys()));
-    thread_.Load(
-        {.stop_rule = StopRuleOf(request, job.policy.generation),
-         .trains_while_generating = settings.trains_while_generating,
-         .reports = seat.rank % settings.layouts.policy.tensor == 0},
-        [&](StopRule rule) { return engines_.create(shapes, weights, settings, std::move(rule), seat, read_tiles); });
+    thread_.Load({.stop_rule = StopRuleOf(request, job.policy.generation),
+                  .trains_while_generating = settings.trains_while_generating,
+                  .reports = seat.rank % settings.layouts.policy.tensor == 0},
+                 [&](StopRule rule) {
+                   std::unique_ptr<Engine> engine =
+                       engines_.create(shapes, weights, settings, std::move(rule), seat, read_tiles);
+                   if (job.checkpointing.enabled) engine->PrepareToSave(job.checkpointing.save_optimizer);
+                   return engine;
+                 });
   }
 
   const proto::ProcessLaunch& launch_;

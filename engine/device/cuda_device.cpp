@@ -10,6 +10,7 @@
 #include "base/memory_size.h"
 #include "engine/device/device.h"
 #include "engine/kernels/cuda/fused_kernels.h"
+#include "engine/kernels/hopper/hopper_kernels.h"
 
 namespace reins {
 namespace {
@@ -45,7 +46,9 @@ class CudaDevice final : public Device {
     return c10::cuda::CUDACachingAllocator::getDeviceStats(index_).reserved_bytes[0].peak;
   }
   const Kernels& KernelsFor(at::ScalarType compute) const override {
-    return compute == at::kBFloat16 ? FusedKernels() : PlainKernels();
+    if (compute != at::kBFloat16) return PlainKernels();
+    const cudaDeviceProp& gpu = *at::cuda::getCurrentDeviceProperties();
+    return gpu.major == 9 && gpu.minor == 0 ? HopperKernels() : FusedKernels();
   }
 
   void Reserve(const MemoryPlan& plan, const std::function<void()>& allocate) override {
@@ -71,6 +74,7 @@ class CudaDevice final : public Device {
 
   // Not libtorch's page-locked memory, whose sizes round up to a power of two.
   Tensor HostFloats(int64_t count) const override {
+    c10::cuda::set_device(index_);
     // Pages of its own: CUDA refuses a copy from memory that is only partly locked.
     const size_t bytes = count * sizeof(float);
     void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -27,7 +27,7 @@ class Device {
   // Runs `allocate`, which makes the plan's long-lived tensors, and holds all later allocations to the plan.
   virtual void Reserve(const MemoryPlan& plan, const std::function<void()>& allocate) = 0;
 
-  // float32 host memory that the device can copy to at full speed. Slow to make, so keep it.
+  // float32 host memory that the device can copy to at full speed. Slow to make, so keep it. Any thread may call it.
   virtual Tensor HostFloats(int64_t count) const = 0;
 
   // Records the kernels that `work` queues, and returns what queues them again. `work` is also run once. Graphs share

@@ -4,26 +4,31 @@
 #include <numeric>
 
 namespace reins {
-namespace {
-
-// The kernel loads two pages at once, so a shorter item would finish no sooner.
-constexpr int64_t kFewestPages = 2;
-
-}  // namespace
-
-DecodeWorkPlanner::DecodeWorkPlanner(int64_t max_rows, int64_t heads_per_kv_head, int64_t wanted_items)
+DecodeWorkPlanner::DecodeWorkPlanner(int64_t max_rows, int64_t heads_per_kv_head, int64_t items_at_once)
     : max_rows_(max_rows),
       rows_per_item_(static_cast<int32_t>(kDecodeItemQueries / heads_per_kv_head)),
-      wanted_items_(wanted_items) {}
+      items_at_once_(items_at_once) {}
+
+// Each item ends with a pause, so one round of them is best. Runs that do not divide evenly into one get two or more,
+// in which short items make up for long ones.
+int64_t DecodeWorkPlanner::MostPages(const DecodeContext& context) const {
+  const auto items = [&](int64_t most_pages) {
+    int64_t count = 0;
+    for (const DecodeContext::Group& group : context.groups) {
+      count += CeilDiv(group.prompt.Pages(), most_pages) * CeilDiv(group.rows, rows_per_item_);
+    }
+    for (const PagedRun& run : context.own) count += CeilDiv(run.Pages(), most_pages);
+    return count;
+  };
+  const int64_t even = std::max<int64_t>(CeilDiv(items(1), items_at_once_), 1);
+  for (int64_t pages = even; pages <= even + 1 + (even / 4); pages += 1 + (even / 16)) {
+    if (items(pages) <= items_at_once_) return pages;
+  }
+  return CeilDiv(even, 2);
+}
 
 DecodeWork DecodeWorkPlanner::Plan(const DecodeContext& context) const {
-  int64_t all_pages = 0;
-  for (const DecodeContext::Group& group : context.groups) {
-    all_pages += group.prompt.Pages() * CeilDiv(group.rows, rows_per_item_);
-  }
-  for (const PagedRun& run : context.own) all_pages += run.Pages();
-  const int64_t most_pages = std::max(kFewestPages, CeilDiv(all_pages, wanted_items_));
-
+  const int64_t most_pages = MostPages(context);
   DecodeWork work{{}, std::vector<int32_t>(max_rows_ + 1)};
   // Until the sum at the end, entry r + 1 counts row r's parts.
   int32_t* const parts = work.part_starts.data() + 1;

@@ -16,20 +16,22 @@ struct DecodeWork {
 
 class DecodeWorkPlanner {
  public:
-  // Long runs are split until there are about `wanted_items`, so that a few rows can still fill the GPU.
-  DecodeWorkPlanner(int64_t max_rows, int64_t heads_per_kv_head, int64_t wanted_items);
+  // Long runs are split so that a few rows can still fill a GPU that runs `items_at_once`.
+  DecodeWorkPlanner(int64_t max_rows, int64_t heads_per_kv_head, int64_t items_at_once);
 
   // `part_starts` covers max_rows.
   DecodeWork Plan(const DecodeContext& context) const;
 
   // Bounds on any plan.
-  int64_t MaxItems() const { return (2 * max_rows_) + wanted_items_; }
-  int64_t MaxParts() const { return (2 * max_rows_) + (wanted_items_ * rows_per_item_); }
+  int64_t MaxItems() const { return (2 * max_rows_) + (2 * items_at_once_); }
+  int64_t MaxParts() const { return (2 * max_rows_) + (2 * items_at_once_ * rows_per_item_); }
 
  private:
+  int64_t MostPages(const DecodeContext& context) const;
+
   int64_t max_rows_;
   int32_t rows_per_item_;
-  int64_t wanted_items_;
+  int64_t items_at_once_;
 };
 
 }  // namespace reins

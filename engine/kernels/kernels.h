@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 
 #include "engine/kernels/attention.h"
 #include "engine/tensor.h"
@@ -61,6 +63,17 @@ struct TargetedLogits {
   float inverse_temperature = 1;
 };
 
+struct LogProbRequest {
+  Tensor targets;  // int32 [rows].
+  float inverse_temperature = 1;
+  bool for_backward = false;
+};
+
+struct TargetLogProbs {
+  Tensor log_probs;                                           // float32 [rows].
+  std::function<Tensor(const Tensor& d_log_probs)> backward;  // Gives the logits' gradient, once.
+};
+
 struct AdamWStep {
   double learning_rate, weight_decay, beta1, beta2, epsilon;
   double gradient_scale;  // Clipping.
@@ -72,8 +85,8 @@ struct AdamWState {
   Tensor weight, master, gradient, mean, variance;
 };
 
-// The engine's operations other than matrix products. Each exists twice: in plain libtorch, for CPUs, for float32 and
-// as the test oracle; and fused, in CUDA, for bfloat16.
+// The engine's operations other than plain matrix products. Each exists twice: in plain libtorch, for CPUs, for float32
+// and as the test oracle; and fused, in CUDA, for bfloat16.
 //
 // Tensors are contiguous, on one device and, unless stated, [rows, ...] in the compute type. Arithmetic is float32.
 // Results go into the tensors passed. Work is queued on the current stream, and the fused kernels never wait for it.
@@ -94,6 +107,7 @@ class Kernels {
   virtual void AddNormBackward(const Tensor& sum, const Norm& norm, const Tensor& d_normed,
                                const Tensor& d_sum) const = 0;
 
+  // `rotated` may be qkv itself if there are no norms, since only they need it for the backward pass.
   virtual void Rotate(const Tensor& qkv, const Rotation& rotation, const CacheWrite& cache,
                       const Tensor& rotated) const = 0;
   // Overwrites qkv, as Rotate took it, with its gradient.
@@ -103,6 +117,16 @@ class Kernels {
   virtual void SwiGlu(const Tensor& gate_up, const Tensor& out) const = 0;
   // Overwrites gate_up with its gradient, and d_out with out, so that out need not be kept.
   virtual void SwiGluBackward(const Tensor& gate_up, const Tensor& d_out) const = 0;
+
+  // These three are a library's product and the above, unless a device has a better way.
+  //
+  // x weight^T, in `into` if that is defined, where it may be float32. The weight may be read early, so the work queued
+  // last must not be writing it.
+  virtual Tensor Project(const Tensor& x, const Tensor& weight, const Tensor& into) const;
+  // SwiGlu of such a projection, which is kept in gate_up if that is defined.
+  virtual Tensor ProjectAndGate(const Tensor& x, const Tensor& weight, const Tensor& gate_up) const;
+  // SwiGluBackward, where d_out = d_y weight. Returns out.
+  virtual Tensor GateBackward(const Tensor& d_y, const Tensor& weight, const Tensor& gate_up) const;
 
   // table[indices[i]] += rows[i], in float32 and in a fixed order.
   virtual void AddRows(const Tensor& table, const Tensor& indices, const Tensor& rows) const = 0;
@@ -119,6 +143,12 @@ class Kernels {
   // Writes the gradient of the logits, given LogProbs' result and its gradient.
   virtual void LogProbsBackward(const TargetedLogits& input, const Tensor& log_probs, const Tensor& d_log_probs,
                                 const Tensor& d_logits) const = 0;
+
+  // The same two for the logits x weight^T, untruncated, if the device has a way that never stores those.
+  virtual std::optional<TargetLogProbs> ProjectToLogProbs(const Tensor& /*x*/, const Tensor& /*weight*/,
+                                                          const LogProbRequest& /*request*/) const {
+    return std::nullopt;
+  }
 
   // Log-probs of the distinct int64 `ids` [rows, k]. Returns float32 [rows, k + 1], whose last column is the mean
   // log-prob under the row's own distribution: its entropy, negated.

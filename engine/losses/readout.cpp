@@ -63,9 +63,11 @@ Readout LogProbReadout(const Sampling& sampling, at::Device device) {
                    }};
   };
   if (sampling.Truncates()) return {2, read};  // Where to cut depends on the whole row.
-  return {2, read, [row](const LogitChunk& chunk, const Group& tensor, int64_t first_token) {
+  return {2, read,
+          [row](const LogitChunk& chunk, const Group& tensor, int64_t first_token) {
             return ReadLogProbsOfSlice(chunk, row.inverse_temperature, tensor, first_token);
-          }};
+          },
+          row.inverse_temperature};
 }
 
 Readout TopLogitsReadout(int64_t k) {

@@ -33,6 +33,8 @@ struct Readout {
   std::function<Reading(const LogitChunk&)> read;
   // If set, the same from logits of which each rank has a slice, starting at `first_token`, with no need to join them.
   std::function<Reading(const LogitChunk&, const Group& tensor, int64_t first_token)> read_slice;
+  // Set if both outputs are just the log-prob at this temperature, which may then be found with no logits.
+  std::optional<float> inverse_temperature;
   bool large = false;  // A batch's outputs are kept in host memory.
 };
 

@@ -8,10 +8,10 @@ Block::Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights
              const BlockParameters& parameters, const Group& tensor, Tensor rotation_table)
     : shape_(shape),
       kernels_(kernels),
-      qkv_(parameters.qkv, weights, tensor),
-      output_(parameters.output, weights, tensor),
-      gate_up_(parameters.gate_up, weights, tensor),
-      down_(parameters.down, weights, tensor),
+      qkv_(parameters.qkv, weights, kernels, tensor),
+      output_(parameters.output, weights, kernels, tensor),
+      gate_up_(parameters.gate_up, weights, kernels, tensor),
+      down_(parameters.down, weights, kernels, tensor),
       attention_norm_{.weight = weights.base[parameters.attention_norm], .epsilon = shape.norm_epsilon},
       mlp_norm_{.weight = weights.base[parameters.mlp_norm], .epsilon = shape.norm_epsilon},
       qkv_bias_(weights.base[parameters.qkv_bias]),
@@ -23,8 +23,26 @@ Rotation Block::RotationAt(const Tensor& positions) const {
   return {shape_, qkv_bias_, q_norm_, k_norm_, rotation_table_, positions};
 }
 
-BlockActivations Block::Activate(const Stream& stream, const RowContext& rows, const Tensor& input,
-                                 Arena& arena) const {
+Stream Block::Forward(const Stream& stream, const RowContext& rows, const Tensor& input) const {
+  Arena temporary;
+  return Finish(Attend(stream, rows, input, temporary), rows.dropout);
+}
+
+Stream Block::Forward(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena,
+                      BlockActivations& kept) const {
+  kept = Attend(stream, rows, input, arena);
+  kept.gate_up = arena.Take(input.size(0), gate_up_.Outputs(), kept.mlp_normed.options());
+  return Finish(kept, rows.dropout);
+}
+
+BlockActivations Block::Recompute(const Tensor& input, const RowContext& rows) const {
+  Arena temporary;
+  BlockActivations a = Attend({.residual = input}, rows, input, temporary);
+  a.gate_up = gate_up_.Forward(a.mlp_normed, rows.dropout);
+  return a;
+}
+
+BlockActivations Block::Attend(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena) const {
   const auto take = [&](int64_t columns) {
     return arena.Take(input.size(0), columns, mlp_norm_.weight.value.options());
   };
@@ -33,42 +51,36 @@ BlockActivations Block::Activate(const Stream& stream, const RowContext& rows, c
                      .qkv = take(qkv_.Outputs()),
                      .attended = take(shape_.QueryWidth()),
                      .mlp_input = arena.Take(input.size(0), shape_.width, input.options()),
-                     .mlp_normed = take(shape_.width),
-                     .gate_up = take(gate_up_.Outputs())};
+                     .mlp_normed = take(shape_.width)};
 
   kernels_.AddNorm(stream.residual, stream.delta, attention_norm_, a.input, a.normed);
-  qkv_.Forward(a.normed, a.qkv, rows.dropout);
-  const Tensor rotated = at::empty_like(a.qkv);
+  qkv_.Forward(a.normed, rows.dropout, a.qkv);
+  // Without norms, nothing needs q and k as they were.
+  const Tensor rotated = q_norm_ ? at::empty_like(a.qkv) : a.qkv;
   kernels_.Rotate(a.qkv, RotationAt(rows.positions), rows.cache, rotated);
   a.attention_saved = rows.attention.Forward(rotated, rows.cache.pages, a.attended);
 
   kernels_.AddNorm(a.input, output_.Forward(a.attended, rows.dropout), mlp_norm_, a.mlp_input, a.mlp_normed);
-  gate_up_.Forward(a.mlp_normed, a.gate_up, rows.dropout);
   Pulse();
   return a;
 }
 
 Stream Block::Finish(const BlockActivations& activations, DropoutKey dropout) const {
-  const Tensor gated = at::empty({activations.gate_up.size(0), shape_.mlp_width}, activations.gate_up.options());
-  kernels_.SwiGlu(activations.gate_up, gated);
+  const Tensor gated = gate_up_.Gated(activations.mlp_normed, dropout, activations.gate_up);
   return {activations.mlp_input, down_.Forward(gated, dropout)};
 }
 
 void Block::Backward(const BlockActivations& activations, const Tensor& positions, const ForestAttention& attention,
                      DropoutKey dropout, StreamGradient& gradient) const {
   const BlockActivations& a = activations;
-  {
-    const Tensor gated = down_.InputGradient(gradient.rounded, dropout);
-    kernels_.SwiGluBackward(a.gate_up, gated);
-    down_.AccumulateGradient(gated, gradient.rounded, dropout);
-  }
+  down_.GatedBackward(a.gate_up, gradient.rounded, dropout);
   gradient.rounded = gate_up_.Backward(a.mlp_normed, a.gate_up, dropout);
   kernels_.AddNormBackward(a.mlp_input, mlp_norm_, gradient.rounded, gradient.exact);
 
   const Tensor d_attended = output_.Backward(a.attended, gradient.rounded, dropout);
   const Rotation rotation = RotationAt(positions);
-  const Tensor rotated = at::empty_like(a.qkv);
-  kernels_.Rotate(a.qkv, rotation, {}, rotated);
+  const Tensor rotated = q_norm_ ? at::empty_like(a.qkv) : a.qkv;
+  if (q_norm_) kernels_.Rotate(a.qkv, rotation, {}, rotated);
   kernels_.RotateBackward(a.qkv, rotation, attention.Backward(rotated, a.attended, a.attention_saved, d_attended));
   gradient.rounded = qkv_.Backward(a.normed, a.qkv, dropout);
   kernels_.AddNormBackward(a.input, attention_norm_, gradient.rounded, gradient.exact);

@@ -38,16 +38,21 @@ class Block {
   Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights& weights, const BlockParameters& parameters,
         const Group& tensor, Tensor rotation_table);
 
-  // All but the last projection, whose result no gradient needs. The block's summed input is written to `input`,
-  // float32 [rows, width], from which this call can be repeated; the other activations come from `arena`.
-  BlockActivations Activate(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena) const;
-  Stream Finish(const BlockActivations& activations, DropoutKey dropout) const;
+  // The block's summed input is written to `input`, float32 [rows, width], from which Recompute can repeat the call.
+  Stream Forward(const Stream& stream, const RowContext& rows, const Tensor& input) const;
+  // The same, but it leaves in `kept` what Backward needs, in memory from `arena`.
+  Stream Forward(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena,
+                 BlockActivations& kept) const;
+  BlockActivations Recompute(const Tensor& input, const RowContext& rows) const;
 
   // Turns the gradient of the output into that of the input. Overwrites the activations.
   void Backward(const BlockActivations& activations, const Tensor& positions, const ForestAttention& attention,
                 DropoutKey dropout, StreamGradient& gradient) const;
 
  private:
+  // All that comes before the MLP.
+  BlockActivations Attend(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena) const;
+  Stream Finish(const BlockActivations& activations, DropoutKey dropout) const;
   Rotation RotationAt(const Tensor& positions) const;
 
   const ModelShape& shape_;

@@ -13,7 +13,7 @@ Decoder::Decoder(const ModelShape& shape, const ParameterTable& table, const Mod
       kernels_(placement.kernels),
       embedding_(weights.base[table.embedding]),
       final_norm_{.weight = weights.base[table.final_norm], .epsilon = shape.norm_epsilon},
-      head_(table.head, weights, mesh_.tensor) {
+      head_(table.head, weights, kernels_, mesh_.tensor) {
   const Tensor rotation_table = RotationTable(shape, placement.max_positions).to(device());
   blocks_.reserve(table.blocks.size());
   for (const BlockParameters& block : table.blocks)
@@ -58,10 +58,11 @@ Tensor Decoder::Forward(const Tensor& embeddings, const Pass& pass, Tape* tape) 
   for (int64_t layer = 0; layer < shape_.layers; ++layer) {
     const CacheWrite cache = pass.cache != nullptr ? CacheWrite{pass.cache->Pages(layer), pass.slots} : CacheWrite{};
     const Tensor input = kept.Take(rows, shape_.width, wide);
-    const BlockActivations activations = blocks_[layer].Activate(
-        stream, {pass.positions, pass.attention, cache, pass.dropout}, input, keep_all ? kept : temporary);
-    stream = blocks_[layer].Finish(activations, pass.dropout);
-    if (tape != nullptr) tape->blocks.push_back(keep_all ? activations : BlockActivations{.input = input});
+    const RowContext context{pass.positions, pass.attention, cache, pass.dropout};
+    BlockActivations activations{.input = input};
+    stream = keep_all ? blocks_[layer].Forward(stream, context, input, kept, activations)
+                      : blocks_[layer].Forward(stream, context, input);
+    if (tape != nullptr) tape->blocks.push_back(std::move(activations));
   }
   const Tensor sum = at::empty({rows, shape_.width}, wide);
   Tensor hidden = at::empty_like(embeddings);
@@ -79,11 +80,7 @@ Tensor Decoder::Backward(const Tensor& d_hidden, const Pass& pass, const ForestA
     const Block& block = blocks_[layer];
     BlockActivations activations = std::move(tape.blocks.back());
     tape.blocks.pop_back();
-    if (tape.recompute) {
-      Arena temporary;
-      activations = block.Activate({.residual = activations.input}, {pass.positions, attention, {}, pass.dropout},
-                                   activations.input, temporary);
-    }
+    if (tape.recompute) activations = block.Recompute(activations.input, {pass.positions, attention, {}, pass.dropout});
     watcher.BeforeBlock(layer);
     block.Backward(activations, pass.positions, attention, pass.dropout, gradient);
     watcher.AfterBlock(layer);
@@ -93,10 +90,15 @@ Tensor Decoder::Backward(const Tensor& d_hidden, const Pass& pass, const ForestA
 
 Tensor Decoder::Logits(const Tensor& hidden, DropoutKey dropout) const {
   Tensor logits = at::empty({hidden.size(0), head_.Outputs()}, hidden.options().dtype(at::kFloat));
-  head_.Forward(hidden, logits, dropout);
+  head_.Forward(hidden, dropout, logits);
   if (!shape_.scalar_head) logits.slice(1, whole_vocab_ - FirstToken()).fill_(-INFINITY);
   Pulse();
   return logits;
+}
+
+std::optional<TargetLogProbs> Decoder::LogProbs(const Tensor& hidden, const LogProbRequest& request) const {
+  Pulse();
+  return head_.LogProbs(hidden, request);
 }
 
 Tensor Decoder::LogitsBackward(const Tensor& hidden, const Tensor& d_logits, DropoutKey dropout) const {

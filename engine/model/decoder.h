@@ -74,6 +74,8 @@ class Decoder {
   // Hidden states to float32 [rows, this rank's vocabulary], which is -inf past the whole one's end; or to [rows, 1]
   // with a scalar head.
   Tensor Logits(const Tensor& hidden, DropoutKey dropout = {}) const;
+  // A shorter way to log-probs than through Logits, if there is one.
+  std::optional<TargetLogProbs> LogProbs(const Tensor& hidden, const LogProbRequest& request) const;
   // Returns the gradient of the hidden states. d_logits has the compute type.
   Tensor LogitsBackward(const Tensor& hidden, const Tensor& d_logits, DropoutKey dropout) const;
 

@@ -6,8 +6,9 @@
 
 namespace reins {
 
-Linear::Linear(const Projection& projection, const ModelWeights& weights, Group tensor)
-    : weight_(weights.base[projection.weight]),
+Linear::Linear(const Projection& projection, const ModelWeights& weights, const Kernels& kernels, Group tensor)
+    : kernels_(kernels),
+      weight_(weights.base[projection.weight]),
       bias_(weights.base[projection.bias]),
       split_(projection.split),
       tensor_(std::move(tensor)) {
@@ -26,29 +27,40 @@ Linear::Linear(const Projection& projection, const ModelWeights& weights, Group 
   dropout_side_ = adapters.settings.dropout_before ? Side::kInput : Side::kOutput;
 }
 
-void Linear::Forward(const Tensor& x, const Tensor& y, DropoutKey dropout) const {
-  const bool adds_bias = split_ != Projection::Split::kInputs || tensor_.rank() == 0;  // Once, in a sum over ranks.
-  SetToProduct(y, x, weight_.value.t(), adds_bias ? bias_.value : Tensor());
-  Finish(x, y, dropout);
-}
-
-Tensor Linear::Forward(const Tensor& x, DropoutKey dropout) const {
-  if (bias_) {
-    Tensor y = x.new_empty({x.size(0), Outputs()});
-    Forward(x, y, dropout);
-    return y;
+Tensor Linear::Forward(const Tensor& x, DropoutKey dropout, const Tensor& into) const {
+  Tensor y = into;
+  // Over a sum of ranks, a bias is added once.
+  if (bias_ && (split_ != Projection::Split::kInputs || tensor_.rank() == 0)) {
+    if (!y.defined()) y = x.new_empty({x.size(0), Outputs()});
+    SetToProduct(y, x, weight_.value.t(), bias_.value);
+  } else {
+    y = kernels_.Project(x, weight_.value, into);
   }
-  Tensor y = Product(x, weight_.value.t());
-  Finish(x, y, dropout);
-  return y;
-}
-
-void Linear::Finish(const Tensor& x, const Tensor& y, DropoutKey dropout) const {
   for (const Adapter& adapter : adapters_) {
     const Tensor low = Product(Dropped(x, Side::kInput, adapter, dropout), adapter.a.value.t());
     AddDropped(adapter.Share(y), low, adapter.b.value.t(), Side::kOutput, adapter, dropout);
   }
   if (split_ == Projection::Split::kInputs) tensor_.Sum(y);
+  return y;
+}
+
+Tensor Linear::Gated(const Tensor& x, DropoutKey dropout, const Tensor& gate_up) const {
+  if (adapters_.empty()) return kernels_.ProjectAndGate(x, weight_.value, gate_up);
+  Tensor gated = x.new_empty({x.size(0), Outputs() / 2});
+  kernels_.SwiGlu(Forward(x, dropout, gate_up), gated);
+  return gated;
+}
+
+void Linear::GatedBackward(const Tensor& gate_up, const Tensor& d_y, DropoutKey dropout) const {
+  const Tensor gated =
+      adapters_.empty() ? kernels_.GateBackward(d_y, weight_.value, gate_up) : InputGradient(d_y, dropout);
+  if (!adapters_.empty()) kernels_.SwiGluBackward(gate_up, gated);
+  AccumulateGradient(gated, d_y, dropout);
+}
+
+std::optional<TargetLogProbs> Linear::LogProbs(const Tensor& x, const LogProbRequest& request) const {
+  if (!adapters_.empty() || !tensor_.alone()) return std::nullopt;
+  return kernels_.ProjectToLogProbs(x, weight_.value, request);
 }
 
 Tensor Linear::InputGradient(const Tensor& d_y, DropoutKey dropout) const {

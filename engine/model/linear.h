@@ -16,14 +16,20 @@ using DropoutKey = std::optional<uint64_t>;
 // summed.
 class Linear {
  public:
-  Linear(const Projection& projection, const ModelWeights& weights, Group tensor);
+  Linear(const Projection& projection, const ModelWeights& weights, const Kernels& kernels, Group tensor);
 
   int64_t Outputs() const { return weight_.value.size(0); }
   bool Trained() const { return weight_.Trained() || !adapters_.empty(); }
 
-  // `y` has the compute type or is float32.
-  void Forward(const Tensor& x, const Tensor& y, DropoutKey dropout) const;
-  Tensor Forward(const Tensor& x, DropoutKey dropout) const;
+  // The result is `into`, if that is defined, which has the compute type or is float32.
+  Tensor Forward(const Tensor& x, DropoutKey dropout, const Tensor& into = {}) const;
+  // The SwiGLU of that result, which is kept in `gate_up` if that is defined.
+  Tensor Gated(const Tensor& x, DropoutKey dropout, const Tensor& gate_up) const;
+  // For the projection that reads a SwiGLU: overwrites `gate_up` with its gradient, and adds to this one's own.
+  void GatedBackward(const Tensor& gate_up, const Tensor& d_y, DropoutKey dropout) const;
+
+  // For a head: Kernels::ProjectToLogProbs, where the result is the whole product and nothing else.
+  std::optional<TargetLogProbs> LogProbs(const Tensor& x, const LogProbRequest& request) const;
 
   Tensor InputGradient(const Tensor& d_y, DropoutKey dropout) const;
   void AccumulateGradient(const Tensor& x, const Tensor& d_y, DropoutKey dropout) const;
@@ -41,12 +47,12 @@ class Linear {
     Tensor Share(const Tensor& y) const { return y.narrow(1, first_output, b.value.size(0)); }
   };
 
-  void Finish(const Tensor& x, const Tensor& y, DropoutKey dropout) const;
   bool Drops(Side side, DropoutKey dropout) const { return dropout && dropout_ > 0 && side == dropout_side_; }
   Tensor Dropped(const Tensor& x, Side side, const Adapter& adapter, DropoutKey dropout) const;
   void AddDropped(const Tensor& out, const Tensor& a, const Tensor& b, Side side, const Adapter& adapter,
                   DropoutKey dropout) const;
 
+  const Kernels& kernels_;
   Parameter weight_;
   Parameter bias_;
   Projection::Split split_;

@@ -123,19 +123,37 @@ FlatParts LoadFrozen(const std::optional<std::filesystem::path>& folder, const P
   return frozen;
 }
 
-std::function<void(const std::filesystem::path&)> GatherForSaving(const ParameterLayout& layout, const FlatParts& parts,
-                                                                  const Group& ranks,
-                                                                  const std::function<Tensor(int64_t)>& host_floats) {
+namespace {
+
+std::vector<TensorHeader> HeadersOf(const ParameterLayout& layout) {
   std::vector<TensorHeader> headers;
   headers.reserve(layout.by_name.size());
   for (const auto& [name, slice] : layout.by_name) headers.push_back({name, "F32", slice.whole});
-  const ShardPlan plan(headers, ranks.size());
-  std::vector<int64_t> starts{0};  // In this rank's host memory, by tensor.
+  return headers;
+}
+
+// Where each tensor is in this rank's host memory, and then the end.
+std::vector<int64_t> HostStarts(const std::vector<TensorHeader>& headers, const ShardPlan& plan, const Group& ranks) {
+  std::vector<int64_t> starts{0};
   for (size_t i = 0; i < headers.size(); ++i) {
     starts.push_back(starts.back() + (plan.WriterOf(i) == ranks.rank() ? c10::multiply_integers(headers[i].shape) : 0));
   }
+  return starts;
+}
 
-  const Tensor host = host_floats(std::max<int64_t>(starts.back(), 1));
+}  // namespace
+
+int64_t HostFloatsForSaving(const ParameterLayout& layout, const Group& ranks) {
+  const std::vector<TensorHeader> headers = HeadersOf(layout);
+  return std::max<int64_t>(HostStarts(headers, ShardPlan(headers, ranks.size()), ranks).back(), 1);
+}
+
+std::function<void(const std::filesystem::path&)> GatherForSaving(const ParameterLayout& layout, const FlatParts& parts,
+                                                                  const Group& ranks, const Tensor& into) {
+  const std::vector<TensorHeader> headers = HeadersOf(layout);
+  const ShardPlan plan(headers, ranks.size());
+  const std::vector<int64_t> starts = HostStarts(headers, plan, ranks);
+  const Tensor host = into.defined() ? into : at::empty({starts.back()});
   for (size_t i = 0; i < headers.size(); ++i) {
     const NamedTensor& slice = layout.by_name.at(headers[i].name);
     const int64_t columns = slice.WholeColumns();

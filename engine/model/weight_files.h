@@ -22,9 +22,11 @@ FlatParts LoadFrozen(const std::optional<std::filesystem::path>& folder, const P
                      const std::optional<TrainingSettings>& training, const at::TensorOptions& options, uint64_t key);
 
 // Puts whole float32 tensors together from the parts that the ranks have, each in the host memory of the rank that is
-// to write it, which `host_floats` gives. Returns what writes this rank's, into a folder that it makes if need be.
-std::function<void(const std::filesystem::path& folder)> GatherForSaving(
-    const ParameterLayout& layout, const FlatParts& parts, const Group& ranks,
-    const std::function<Tensor(int64_t count)>& host_floats);
+// to write it: `into`, if that is given. Returns what writes this rank's, into a folder that it makes if need be.
+std::function<void(const std::filesystem::path& folder)> GatherForSaving(const ParameterLayout& layout,
+                                                                         const FlatParts& parts, const Group& ranks,
+                                                                         const Tensor& into = {});
+// The size of `into`.
+int64_t HostFloatsForSaving(const ParameterLayout& layout, const Group& ranks);
 
 }  // namespace reins

@@ -157,7 +157,7 @@ void BatchPass::Run(const std::vector<Forest>& forests, const Objective* objecti
       Learn(forest, micro, images, *objective);
     } else {
       micro.hidden = ForestPass(decoder, forest, {}).HiddenStates(decoder, images);
-      for (size_t chunk = 0; chunk < micro.chunks.size(); ++chunk) Read(micro, chunk);
+      for (size_t chunk = 0; chunk < micro.chunks.size(); ++chunk) Read(micro, chunk, /*for_backward=*/false);
     }
   }
 }
@@ -176,7 +176,7 @@ void BatchPass::Learn(const Forest& forest, MicroBatch& micro, ImageRows& images
   if (objective.loss.NeedsWholeSamples()) {
     for (size_t chunk = 0; chunk < micro.chunks.size(); ++chunk) {
       reading = {};
-      reading = Read(micro, chunk);
+      reading = Read(micro, chunk, /*for_backward=*/chunk + 1 == micro.chunks.size());
     }
     d_all_outputs =
         GradientOf(objective.loss, outputs_.slice(1, first, micro.chunks.back().end), [&](const Tensor& leaf) {
@@ -188,7 +188,7 @@ void BatchPass::Learn(const Forest& forest, MicroBatch& micro, ImageRows& images
   const Tensor d_hidden = at::zeros_like(micro.hidden);
   for (size_t index = micro.chunks.size(); index-- > 0; reading = {}) {
     const MicroBatch::Chunk& chunk = micro.chunks[index];
-    if (!reading.backward) reading = Read(micro, index);
+    if (!reading.backward) reading = Read(micro, index, /*for_backward=*/true);
     const Tensor d_outputs = d_all_outputs.defined()
                                  ? d_all_outputs.slice(1, chunk.begin - first, chunk.end - first)
                                  : GradientOf(objective.loss, reading.outputs, [&](const Tensor& leaf) {
@@ -202,11 +202,11 @@ void BatchPass::Learn(const Forest& forest, MicroBatch& micro, ImageRows& images
   decoder.EmbedBackward(rows.tokens, d_embeddings);
 }
 
-Reading BatchPass::Read(const MicroBatch& micro, size_t chunk) {
+Reading BatchPass::Read(const MicroBatch& micro, size_t chunk, bool for_backward) {
   const auto& [begin, end, rows] = micro.chunks[chunk];
   const Tensor teacher = teacher_.defined() ? teacher_.slice(1, begin, end).to(rows.device()).t() : Tensor();
   Reading reading = ReadHead(scorer_.decoder, scorer_.readout, micro.hidden.index_select(0, rows),
-                             targets_.slice(0, begin, end), teacher, micro.HeadDropout(chunk));
+                             targets_.slice(0, begin, end), teacher, micro.HeadDropout(chunk), for_backward);
   outputs_.slice(1, begin, end).copy_(reading.outputs);
   return reading;
 }

@@ -51,7 +51,7 @@ class BatchPass {
   void Run(const std::vector<Forest>& forests, const Objective* objective);
   void Learn(const Forest& forest, MicroBatch& micro, ImageRows& images, const Objective& objective);
   // Writes the outputs of one chunk of the micro-batch.
-  Reading Read(const MicroBatch& micro, size_t chunk);
+  Reading Read(const MicroBatch& micro, size_t chunk, bool for_backward);
   Accumulated Summarize(const Loss& loss, const ScoredTokens& tokens) const;
   std::vector<float> DownloadScores() const;
 

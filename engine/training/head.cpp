@@ -12,6 +12,11 @@ Reading OverAll(const RowShare& share, const Reading& own, const std::function<T
           }};
 }
 
+Reading AsReading(const TargetLogProbs& found) {
+  return {found.log_probs.expand({2, -1}),
+          [backward = found.backward](const Tensor& d_outputs) { return backward(d_outputs.sum(0)); }};
+}
+
 Reading ReadLogits(const Decoder& decoder, const Readout& readout, const LogitChunk& chunk) {
   const Group& tensor = decoder.mesh().tensor;
   if (tensor.alone() || decoder.shape().scalar_head) return readout.read(chunk);
@@ -25,12 +30,17 @@ Reading ReadLogits(const Decoder& decoder, const Readout& readout, const LogitCh
 }  // namespace
 
 Reading ReadHead(const Decoder& decoder, const Readout& readout, const Tensor& hidden, const Tensor& targets,
-                 const Tensor& teacher, DropoutKey dropout) {
+                 const Tensor& teacher, DropoutKey dropout, bool for_backward) {
   const RowShare share(decoder.mesh().context, hidden.size(0));
   const Tensor own = share.Take(hidden);
-  const Reading reading = ReadLogits(decoder, readout,
-                                     {decoder.kernels(), hidden.scalar_type(), decoder.Logits(own, dropout),
-                                      share.Take(targets), share.Take(teacher)});
+  const Tensor own_targets = share.Take(targets);
+  const std::optional<TargetLogProbs> direct =
+      readout.inverse_temperature ? decoder.LogProbs(own, {own_targets, *readout.inverse_temperature, for_backward})
+                                  : std::nullopt;
+  const Reading reading = direct ? AsReading(*direct)
+                                 : ReadLogits(decoder, readout,
+                                              {decoder.kernels(), hidden.scalar_type(), decoder.Logits(own, dropout),
+                                               own_targets, share.Take(teacher)});
   return OverAll(share, reading, [&decoder, share, own, dropout](const Tensor& d_logits) {
     return share.Gather(decoder.LogitsBackward(own, d_logits, dropout));
   });

@@ -9,6 +9,6 @@ namespace reins {
 // Every rank gives the same tensors and gets the same result, whose backward gives the hidden states' gradient.
 // `teacher` is as in LogitChunk.
 Reading ReadHead(const Decoder& decoder, const Readout& readout, const Tensor& hidden, const Tensor& targets,
-                 const Tensor& teacher, DropoutKey dropout);
+                 const Tensor& teacher, DropoutKey dropout, bool for_backward);
 
 }  // namespace reins

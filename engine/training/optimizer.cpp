@@ -66,15 +66,26 @@ void Optimizer::GatherWeights() const {
   }
 }
 
-StateWriter Optimizer::Save(bool with_moments, const Device& device) {
+std::map<std::string, Tensor> Optimizer::SavedShards(bool with_moments) const {
   std::map<std::string, Tensor> shards{{checkpoint::kWeights, master_}};
   if (with_moments) shards.insert({{kMean, mean_}, {kVariance, variance_}});
+  return shards;
+}
+
+void Optimizer::PrepareToSave(bool with_moments, const Device& device) {
+  for (const auto& [name, shard] : SavedShards(with_moments)) {
+    std::shared_future<Tensor>& host = host_copies_[name];
+    if (host.valid() && host.get().use_count() == 1) continue;  // Otherwise an earlier writer has it.
+    host = std::async(std::launch::async,
+                      [&device, count = HostFloatsForSaving(layout_, mesh_.all)] { return device.HostFloats(count); });
+  }
+}
+
+StateWriter Optimizer::Save(bool with_moments, const Device& device) {
+  PrepareToSave(with_moments, device);
   std::map<std::string, StateWriter> writers;
-  for (const auto& [name, shard] : shards) {
-    writers[name] = GatherForSaving(layout_, Parts(shard), mesh_.all, [&, &host = host_copies_[name]](int64_t count) {
-      if (!host.defined() || host.use_count() > 1) host = device.HostFloats(count);  // An earlier writer has it.
-      return host;
-    });
+  for (const auto& [name, shard] : SavedShards(with_moments)) {
+    writers[name] = GatherForSaving(layout_, Parts(shard), mesh_.all, host_copies_.at(name).get());
   }
   return [writers, first = mesh_.all.rank() == 0, steps = steps_](const std::filesystem::path& folder) {
     for (const auto& [name, write] : writers) write(folder / name);
@@ -98,8 +109,7 @@ void Optimizer::Load(const std::filesystem::path& folder) {
 }
 
 void Optimizer::SaveGradients(const std::filesystem::path& folder) {
-  GatherForSaving(layout_, Parts(gradients_.Finish()), mesh_.all,
-                  [](int64_t count) { return at::empty({count}); })(folder);
+  GatherForSaving(layout_, Parts(gradients_.Finish()), mesh_.all)(folder);
 }
 
 }  // namespace reins

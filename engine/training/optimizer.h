@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <map>
 
 #include "engine/device/device.h"
@@ -26,7 +27,8 @@ class Optimizer {
   // Waits for the gradient, but not for the update.
   Applied Step(const OptimizerRates& rates);
 
-  // As Engine::SaveState, Engine::LoadState and Engine::SaveGradients.
+  // As Engine::PrepareToSave, SaveState, LoadState and SaveGradients. The device outlives it.
+  void PrepareToSave(bool with_moments, const Device& device);
   StateWriter Save(bool with_moments, const Device& device);
   void Load(const std::filesystem::path& folder);
   void SaveGradients(const std::filesystem::path& folder);
@@ -34,6 +36,7 @@ class Optimizer {
  private:
   FlatParts Parts(const Tensor& shard) const { return ShardParts(layout_, mesh_.shards, shard); }
   Tensor OwnWeights(const FlatPart& part) const { return weights_.narrow(0, part.begin, part.values.numel()); }
+  std::map<std::string, Tensor> SavedShards(bool with_moments) const;
   void CopyMastersToWeights() const;
   void GatherWeights() const;
 
@@ -45,7 +48,7 @@ class Optimizer {
   Tensor master_, mean_, variance_;
   Tensor weights_;  // The masters themselves, where those are whole and have the compute type.
   int64_t steps_ = 0;
-  std::map<std::string, Tensor> host_copies_;  // By folder. Kept from one save to the next.
+  std::map<std::string, std::shared_future<Tensor>> host_copies_;  // By folder. Kept from one save to the next.
 };
 
 }  // namespace reins

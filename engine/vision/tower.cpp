@@ -15,10 +15,10 @@ Tower::Tower(const VisionShape& shape, const TowerParameters& parameters, const 
     : shape_(shape),
       kernels_(kernels),
       read_tiles_(read_tiles),
-      patches_(parameters.patches, weights, tensor),
+      patches_(parameters.patches, weights, kernels, tensor),
       positions_(weights.base[parameters.positions]),
       final_norm_(LayerNormOf(parameters.final_norm, weights, shape)),
-      connector_(parameters.connector, weights, tensor) {
+      connector_(parameters.connector, weights, kernels, tensor) {
   blocks_.reserve(parameters.blocks.size());
   for (const TowerBlockParameters& block : parameters.blocks)
     blocks_.emplace_back(shape, block, weights, kernels, tensor);

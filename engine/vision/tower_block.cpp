@@ -25,10 +25,10 @@ TowerBlock::TowerBlock(const VisionShape& shape, const TowerBlockParameters& par
                        const Kernels& kernels, const Group& tensor)
     : shape_(shape),
       kernels_(kernels),
-      qkv_(parameters.qkv, weights, tensor),
-      output_(parameters.output, weights, tensor),
-      up_(parameters.up, weights, tensor),
-      down_(parameters.down, weights, tensor),
+      qkv_(parameters.qkv, weights, kernels, tensor),
+      output_(parameters.output, weights, kernels, tensor),
+      up_(parameters.up, weights, kernels, tensor),
+      down_(parameters.down, weights, kernels, tensor),
       attention_norm_(LayerNormOf(parameters.attention_norm, weights, shape)),
       mlp_norm_(LayerNormOf(parameters.mlp_norm, weights, shape)) {}
 
@@ -49,9 +49,9 @@ TowerBlock::Activations TowerBlock::Forward(Stream& stream, DropoutKey dropout, 
                 .up = arena.Take(rows, up_.Outputs(), compute)};
 
   kernels_.AddNorm(stream.residual, stream.delta, attention_norm_, a.input, a.normed);
-  qkv_.Forward(a.normed, a.qkv, dropout);
+  qkv_.Forward(a.normed, dropout, a.qkv);
   kernels_.AddNorm(a.input, output_.Forward(Attend(SplitTiles(a.qkv)), dropout), mlp_norm_, a.mlp_input, a.mlp_normed);
-  up_.Forward(a.mlp_normed, a.up, dropout);
+  up_.Forward(a.mlp_normed, dropout, a.up);
   stream = {a.mlp_input, down_.Forward(at::gelu(a.up, kGelu), dropout)};
   Pulse();
   return a;

@@ -1,4 +1,4 @@
-reins_test(scheduler SOURCES scheduler_test.cpp USES reins_engine_plans)
+reins_test(scheduler SOURCES forest_work_test.cpp scheduler_test.cpp USES reins_engine_plans)
 
 reins_test(engine SOURCES attention_test.cpp engine_test.cpp kernels_test.cpp USES reins_engine reins_torch)
 target_precompile_headers(engine_test PRIVATE <ATen/ATen.h> <gtest/gtest.h>)

@@ -72,6 +72,8 @@ TEST(PlainAttention, MatchesLibtorchUnderTheForestsMask) {
 
 TEST_F(FusedTest, ForestAttention) {
   std::vector<Forest> forests = AwkwardForests();
+  // Several tasks for each block, and keys that blocks must share.
+  forests.push_back(ForestOf({{700, std::vector(9, 301)}, {1, {2500, 130}}, {128, std::vector(40, 7)}}));
   for (const ModelShape& shape : AwkwardHeads()) {
     for (const Forest& forest : forests) {
       ExpectTwinsAgree(

@@ -37,7 +37,7 @@ std::optional<StopReason> StopAtZero(const GroupRequest& /*request*/, int /*inde
 }
 
 void SaveTensors(const std::filesystem::path& folder, const ParameterLayout& layout, const Tensor& flat) {
-  GatherForSaving(layout, {{0, flat}}, {}, [](int64_t count) { return at::empty({count}); })(folder);
+  GatherForSaving(layout, {{0, flat}}, {})(folder);
 }
 
 // Large enough that attention and every weight matter to the result, which they barely do at the usual 0.02.
@@ -189,6 +189,45 @@ TEST_P(EngineTest, ARolloutLargerThanTheCacheFinishes) {
   EXPECT_GT(batch.TokenOffsets().back(), 2 * *settings_.kv_cache_tokens);
   EXPECT_GT(engine->Usage().preemptions, 0);
   ExpectTrainerAgreesWithSampler(*engine, batch);
+}
+
+TEST_P(EngineTest, LaterTurnsHaveTheLogProbsOfAFreshPassWhetherOrNotTheCacheHoldsThem) {
+  constexpr int kSamples = 6;
+  constexpr int kTurnTokens = 20;
+  for (const bool scarce : {false, true}) {
+    if (scarce) settings_.kv_cache_tokens = 7 * kPageTokens;
+    const auto engine = MakeEngine();
+    Batch batch{.prompts = {Tokens(70, 5)}, .samples = std::vector<Sample>(kSamples)};
+    std::vector<std::vector<float>> log_probs(kSamples);
+    std::vector<int> turns(kSamples);
+    engine->Submit(
+        {.prompt = batch.prompts[0], .responses = kSamples, .max_new_tokens = kTurnTokens, .converses = true});
+    while (engine->Generating()) {
+      for (const GeneratedGroup& turn : engine->Advance()) {
+        const int i = turn.first_response;
+        const Response& response = turn.responses.at(0);
+        NextTurn next{.response = i, .max_new_tokens = ++turns[i] < 3 ? kTurnTokens : 0};
+        for (int t = 0; t < i * i * 3; ++t)
+          next.observation.push_back(static_cast<TokenId>(SubKey(i, t) % kShape.vocab));
+        if (next.Ends()) next.observation.clear();
+        Tokens& tokens = batch.samples[i].tokens;
+        tokens.insert(tokens.end(), response.tokens.begin(), response.tokens.end());
+        tokens.insert(tokens.end(), next.observation.begin(), next.observation.end());
+        log_probs[i].insert(log_probs[i].end(), response.log_probs.begin(), response.log_probs.end());
+        log_probs[i].resize(tokens.size());
+        engine->Continue(next);
+      }
+    }
+    for (const std::vector<float>& own : log_probs) {
+      for (const float log_prob : own) {
+        batch.per_token[column::kGenerationLogProb].push_back(log_prob);
+        batch.per_token[column::kTokenMask].push_back(log_prob < 0 ? 1 : 0);
+      }
+    }
+    EXPECT_THAT(turns, ::testing::Each(3));
+    EXPECT_EQ(engine->Usage().preemptions > 0, scarce);
+    ExpectTrainerAgreesWithSampler(*engine, batch);
+  }
 }
 
 TEST_P(EngineTest, SharingPromptsAndSplittingTheBatchLeaveTheGradientAlone) {
@@ -401,7 +440,7 @@ TEST(Weights, FilesThatDisagreeWithTheConfigAreRefusedByTensor) {
     const TempFolder folder;
     WriteLivelyWeights(folder.path(), stored);
     const ParameterTable table(kShape);
-    LoadModel(folder.path(), table, at::kFloat, 0);
+    LoadFrozen(folder.path(), table, std::nullopt, at::kFloat, 0);
   };
   EXPECT_THAT([&] { load([](ModelShape& shape) { shape.qkv_bias = false; }); },
               ThrowsMessage<InputError>(HasSubstr("lack model.layers.0.self_attn.k_proj.bias")));

@@ -65,6 +65,41 @@ TEST_F(FusedTest, SwiGlu) {
   }
 }
 
+TEST_F(FusedTest, Project) {
+  for (const auto& [inputs, outputs] :
+       {std::pair{8, 64}, {200, 192}, {1536, 2048}, {8960, 1536}, {72, 20480}, {64, 40}}) {
+    for (const int rows : {1, 8, 9, 32, 50, 128, 129}) {
+      ExpectTwinsAgree([&](const Kernels& kernels) {
+        const Tensor weight = Random({outputs, inputs});
+        const Tensor x = Random({rows, inputs});
+        return Results{kernels.Project(x, weight, Poisoned({rows, outputs})), kernels.Project(x, weight, {}),
+                       kernels.Project(x, weight, Poisoned({rows, outputs}, at::kFloat))};
+      });
+    }
+  }
+}
+
+TEST_F(FusedTest, ProductsBesideTheSwiGlu) {
+  // Both the product and the SwiGLU are rounded.
+  constexpr double kTwoRoundings = 2 * kBf16Rounding;
+  for (const auto& [inputs, width] : {std::pair{8, 256}, {200, 64}, {1032, 640}, {1536, 8960}, {64, 40}}) {
+    for (const int rows : {1, 16, 33, 128, 500, 1024, 3333}) {
+      ExpectTwinsAgree(
+          [&](const Kernels& kernels) {
+            const double scale = 2 / std::sqrt(inputs);
+            const Tensor up = Random({2 * width, inputs}, at::kBFloat16, scale);
+            const Tensor down = Random({inputs, width}, at::kBFloat16, scale);
+            const Tensor x = Random({rows, inputs});
+            const Tensor gate_up = Poisoned({rows, 2 * width});
+            Results results{kernels.ProjectAndGate(x, up, {}), kernels.ProjectAndGate(x, up, gate_up), gate_up.clone()};
+            results.insert(results.end(), {kernels.GateBackward(x, down, gate_up), gate_up});
+            return results;
+          },
+          kTwoRoundings);
+    }
+  }
+}
+
 TEST_F(FusedTest, Rotate) {
   for (const auto& [rows, heads, kv_heads, dim] :
        {std::tuple{1, 1, 1, 16}, {7, 9, 3, 64}, {130, 4, 4, 32}, {1501, 14, 2, 128}}) {
@@ -120,6 +155,32 @@ TEST_F(FusedTest, LogProbs) {
         kernels.LogProbsBackward(input, log_probs, Random({2, rows}, at::kFloat), d_logits);
         return Results{log_probs, d_logits};
       });
+    }
+  }
+}
+
+TEST_F(FusedTest, ProjectToLogProbs) {
+  const Kernels& fused = Gpu()->KernelsFor(at::kBFloat16);
+  for (const auto& [rows, width, vocab] : {std::tuple{1, 8, 8}, {200, 72, 4104}, {3301, 136, 1000}, {67, 64, 151936}}) {
+    for (const double spread : {0.1, 4.0, 60.0}) {
+      const Tensor weight = Random({vocab, width}, at::kBFloat16, spread / std::sqrt(width));
+      const Tensor x = Random({rows, width});
+      const Tensor logits = PlainKernels().Project(x, weight, Poisoned({rows, vocab}, at::kFloat));
+      const Tensor targets = at::randint(vocab, {rows}, at::kInt).to(x.device());
+      targets.slice(0, 1, rows, 3).copy_(logits.argmax(1).slice(0, 1, rows, 3));
+      targets.slice(0, 2, rows, 30).fill_(vocab - 1);
+      const auto scored = fused.ProjectToLogProbs(x, weight, {targets, 1.25F});
+      if (!scored) GTEST_SKIP() << "this GPU stores its logits";
+      const auto trained = fused.ProjectToLogProbs(x, weight, {targets, 1.25F, /*for_backward=*/true});
+
+      const TargetedLogits input{logits, targets, {}, 1.25F};
+      const Tensor log_probs = PlainKernels().LogProbs(input);
+      const Tensor d_log_probs = Random({2, rows}, at::kFloat);
+      const Tensor d_logits = Poisoned({rows, vocab}, at::kFloat);
+      PlainKernels().LogProbsBackward(input, log_probs, d_log_probs, d_logits);
+      EXPECT_TRUE(scored->log_probs.equal(trained->log_probs));
+      EXPECT_LE(RelativeError(scored->log_probs, log_probs[0]), kFloatRounding);
+      EXPECT_LE(RelativeError(trained->backward(d_log_probs.sum(0)), d_logits), kBf16Rounding);
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -28,13 +29,17 @@ std::optional<StopReason> StopAtZero(const GroupRequest& /*request*/, int /*inde
 
 Tokens GenerateAlone(const GroupRequest& request, int index) {
   Tokens history = request.prompt;
+  history.insert(history.end(), request.history.begin(), request.history.end());
   Tokens drawn;
   while (std::ssize(drawn) < request.max_new_tokens && (drawn.empty() || drawn.back() != 0)) {
-    drawn.push_back(Draw(history, UniformFromKey(SubKey(SubKey(request.key, index), drawn.size()))));
+    const size_t place = request.history.size() + drawn.size();
+    drawn.push_back(Draw(history, UniformFromKey(SubKey(SubKey(request.key, index), place))));
     history.push_back(drawn.back());
   }
   return drawn;
 }
+
+size_t ImagesIn(const Tokens& prompt) { return prompt.front() % 3; }
 
 // A device whose cache holds the tokens themselves. It reads them back through the kernel's work list.
 class FakeDevice {
@@ -75,8 +80,9 @@ class FakeDevice {
  private:
   void Prefill(const reins::Prefill& prefill) {
     for (size_t i = 0; i < prefill.batch.prompts.size(); ++i, ++prefilled_prompts_) {
-      if (prefill.prompt_pages[i].empty()) continue;
       const Tokens& prompt = prefill.batch.prompts[i];
+      RC_ASSERT(prefill.batch.ImagesOf(i).size() == ImagesIn(prompt));
+      if (prefill.prompt_pages[i].empty()) continue;
       for (int t = 0; t + 1 < std::ssize(prompt); ++t) cache_.at(SlotOf(prefill.prompt_pages[i].data(), t)) = prompt[t];
     }
     for (size_t i = 0; i < prefill.batch.samples.size(); ++i) {
@@ -131,7 +137,92 @@ Outcome GenerateTogether(const std::vector<GroupRequest>& requests, int64_t rows
 GroupRequest Request(uint64_t id, int prompt_tokens, int responses, int max_new_tokens) {
   GroupRequest request{.id = id, .responses = responses, .max_new_tokens = max_new_tokens, .key = id + 17};
   for (int t = 0; t < prompt_tokens; ++t) request.prompt.push_back(static_cast<TokenId>(SubKey(id, t) % kTokenValues));
+  request.images.resize(ImagesIn(request.prompt));
   return request;
+}
+
+// What the environment does, and the caller. Each draw is from 0 to below its argument.
+struct Surroundings {
+  std::function<int(int)> draw;
+  std::vector<int> observation_lengths;
+  int turns = 3;
+  int sequence_limit = 0;
+  bool forgets = false;
+};
+
+// Checks that each turn is what its whole history gives, however late it is answered, and that no page is lost.
+Outcome Converse(std::vector<GroupRequest> requests, int64_t rows, int64_t pages, const Surroundings& world) {
+  Scheduler scheduler(rows, pages, StopAtZero);
+  FakeDevice device(rows, pages);
+  std::map<std::pair<uint64_t, int32_t>, std::pair<GroupRequest, int>> open;  // With the turns so far.
+  for (GroupRequest& request : requests) {
+    request.converses = true;
+    for (int i = 0; i < request.responses; ++i) open[{request.id, request.first_response + i}] = {request, 0};
+    scheduler.Submit(request, 0);
+  }
+  std::vector<NextTurn> unanswered;
+  const auto hear = [&](const GeneratedGroup& turn) {
+    auto& [request, turns] = open.at({turn.id, turn.first_response});
+    const Tokens& written = turn.responses.at(0).tokens;
+    RC_ASSERT(written == GenerateAlone(request, turn.first_response));
+    request.history.insert(request.history.end(), written.begin(), written.end());
+    NextTurn& next = unanswered.emplace_back(NextTurn{turn.id, turn.first_response});
+    RC_ASSERT(scheduler.LengthBefore(next) == std::ssize(request.prompt) + std::ssize(request.history));
+    const int length = world.observation_lengths.at(world.draw(static_cast<int>(world.observation_lengths.size())));
+    const auto room = static_cast<int>(world.sequence_limit - scheduler.LengthBefore(next) - length);
+    if (++turns == world.turns || room <= 0) return;
+    for (int t = 0; t < length; ++t) next.observation.push_back(1 + world.draw(kTokenValues - 1));
+    request.history.insert(request.history.end(), next.observation.begin(), next.observation.end());
+    next.max_new_tokens = request.max_new_tokens = std::min(room, 1 + world.draw(70));
+  };
+
+  const std::vector<float> log_probs(rows);
+  Tokens in_flight;
+  for (int64_t steps = 0; !scheduler.Idle() || !unanswered.empty(); ++steps) {
+    RC_ASSERT(steps < 100'000);
+    while (!unanswered.empty() && (scheduler.Idle() || world.draw(8) == 0)) {
+      std::swap(unanswered[world.draw(static_cast<int>(unanswered.size()))], unanswered.back());
+      if (unanswered.back().Ends()) open.erase({unanswered.back().id, unanswered.back().response});
+      scheduler.Continue(std::move(unanswered.back()));
+      unanswered.pop_back();
+    }
+    if (world.forgets && world.draw(50) == 0) scheduler.ForgetCache();
+    const DecodeStep step = scheduler.Plan();
+    RC_ASSERT(std::ssize(step.rows) <= rows);
+    const Tokens last = std::exchange(in_flight, step.rows.empty() ? Tokens{} : device.Run(step));
+    if (!last.empty()) std::ranges::for_each(scheduler.Record(last.data(), log_probs.data()), hear);
+  }
+  RC_ASSERT(open.empty() && scheduler.free_pages() == pages);
+  return {scheduler.preemptions(), device.prefilled_prompts()};
+}
+
+std::function<int(int)> DrawsFrom(uint64_t key) {
+  return [key](int bound) mutable { return static_cast<int>((key = SubKey(key, 0)) % bound); };
+}
+
+TEST(Scheduler, ConversationsDoNotDependOnWhenTheyAreAnsweredOrOnLosingTheirPages) {
+  int64_t preemptions = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const auto between = [](int low, int high) { return *rc::gen::resize(100, rc::gen::inRange(low, high + 1)); };
+    std::vector<GroupRequest> requests;
+    for (int id = 0, count = between(1, 3); id < count; ++id) {
+      requests.push_back(Request(id, *rc::gen::element(1, 2, 64, 65, 66), between(1, 3), *rc::gen::element(1, 63, 64)));
+      if (between(0, 3) > 0) continue;
+      requests.back().first_response = 5;  // As when another generator is lost.
+      requests.back().history.assign(between(1, 70), 7);
+    }
+    // Five pages hold any one conversation, with none to spare.
+    const Surroundings world{DrawsFrom(between(0, 1 << 30)), {0, 1, 5, 62, 130}, 4, 256, between(0, 3) == 0};
+    preemptions += Converse(requests, between(1, 12), between(5, 12), world).preemptions;
+  }));
+  EXPECT_GT(preemptions, 0);
+}
+
+TEST(Scheduler, AConversationKeepsItsCacheWhileThereArePagesEnough) {
+  const Outcome outcome = Converse({Request(0, 200, 4, 30), Request(1, 70, 4, 30)}, 32, 80,
+                                   {DrawsFrom(1), {0, 1, 20, 30}, /*turns=*/5, /*sequence_limit=*/1000});
+  EXPECT_EQ(outcome.prefilled_prompts, 2);
+  EXPECT_EQ(outcome.preemptions, 0);
 }
 
 TEST(Scheduler, ResponsesDoNotDependOnBatchingOrPreemption) {

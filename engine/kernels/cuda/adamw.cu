@@ -6,7 +6,7 @@ namespace {
 constexpr int kThreads = 256;
 
 __global__ void __launch_bounds__(kThreads) AdamWKernel(AdamWArgs args) {
-  AwaitInputs();
+  AwaitEarlier();  // The next kernel may read weights as soon as it starts, so it must not start early.
   const int64_t at = ThreadInGrid() * Eight::kSize;
   if (at >= args.elements) return;
   const Eight gradient = Load(args.gradient + at);

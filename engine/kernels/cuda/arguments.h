@@ -28,6 +28,10 @@ class Pointer {
   const Tensor& tensor_;
 };
 
+inline Tensor Floats(const Tensor& beside, at::IntArrayRef sizes) {
+  return at::empty(sizes, beside.options().dtype(at::kFloat));
+}
+
 inline int Size(const Tensor& tensor, int64_t dimension) { return static_cast<int>(tensor.size(dimension)); }
 inline cudaStream_t CurrentStream() { return c10::cuda::getCurrentCUDAStream(); }
 inline int Multiprocessors() { return at::cuda::getCurrentDeviceProperties()->multiProcessorCount; }

@@ -13,6 +13,7 @@ namespace reins::cuda {
 
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
+inline constexpr float kLog2E = 1.4426950408889634F;
 
 inline void Check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
@@ -29,26 +30,57 @@ inline bool OverlapsLaunches() {
   return supported;
 }
 
-// From Hopper on, the kernel may start while the one before it still runs, which hides the launch gap that dominates
-// small decode steps. So every kernel calls AwaitInputs before it touches what another kernel reads or writes.
+// From Hopper on, the kernel may start while those before it still run, which hides the launch gaps that dominate
+// small decode steps. So every kernel calls AwaitInputs before it touches what another kernel reads or writes. Before
+// that it may read what stays the same for a whole pass, such as weights and positions.
 template <typename Args>
-void Launch(void (*kernel)(Args), const Args& args, dim3 grid, int threads, cudaStream_t stream, int shared_bytes = 0) {
+void Launch(void (*kernel)(Args), const Args& args, dim3 grid, int threads, cudaStream_t stream, int shared_bytes = 0,
+            unsigned cluster_blocks = 1) {
   if (grid.x == 0 || grid.y == 0) return;
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{grid,   dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream, &overlap,      OverlapsLaunches() ? 1U : 0U};
+  if (shared_bytes > 0) {
+    cudaFuncAttributes now{};
+    Check(cudaFuncGetAttributes(&now, kernel));
+    // Never lowered, since a graph may hold a launch that takes more.
+    if (shared_bytes > now.maxDynamicSharedSizeBytes) {
+      Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+    }
+  }
+  cudaLaunchAttribute attributes[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
+                                      {cudaLaunchAttributeClusterDimension}};
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].val.clusterDim = {cluster_blocks, 1, 1};
+  const unsigned used = cluster_blocks > 1 ? 2 : OverlapsLaunches() ? 1 : 0;
+  const cudaLaunchConfig_t config{grid, dim3(threads), static_cast<size_t>(shared_bytes), stream, attributes, used};
   Check(cudaLaunchKernelEx(&config, kernel, args));
 }
 
 inline unsigned Blocks(int64_t items, int64_t per_block) { return static_cast<unsigned>(CeilDiv(items, per_block)); }
 
-__device__ inline void AwaitInputs() {
+__device__ inline void LetNextStart() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+// Waits for the kernel before, which has waited for all before it.
+__device__ inline void AwaitEarlier() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ inline void AwaitInputs() {
+  LetNextStart();
+  AwaitEarlier();
+}
+
+// Tasks that are sorted by length are dealt to the blocks back and forth, which evens out their shares.
+__device__ inline int DealtTask(int round) {
+  return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+}
+
+__device__ inline uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
 __device__ inline int64_t ThreadInGrid() { return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x; }
@@ -70,13 +102,14 @@ __device__ inline Eight Load(const float* from) {
   return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
 }
 
-__device__ inline Eight Load(const Bf16* from) {
-  const uint4 packed = *reinterpret_cast<const uint4*>(from);
+__device__ inline Eight Unpack(uint4 packed) {
   const uint32_t pairs[4] = {packed.x, packed.y, packed.z, packed.w};
   Eight x;
   REINS_EACH(i) x[i] = __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xffff0000U);
   return x;
 }
+
+__device__ inline Eight Load(const Bf16* from) { return Unpack(*reinterpret_cast<const uint4*>(from)); }
 
 __device__ inline void Store(float* to, const Eight& x) {
   reinterpret_cast<float4*>(to)[0] = {x[0], x[1], x[2], x[3]};
@@ -88,9 +121,18 @@ __device__ inline uint32_t PackPair(float low, float high) {
   return pair.x | (static_cast<uint32_t>(pair.y) << 16);
 }
 
-__device__ inline void Store(Bf16* to, const Eight& x) {
-  *reinterpret_cast<uint4*>(to) = {PackPair(x[0], x[1]), PackPair(x[2], x[3]), PackPair(x[4], x[5]),
-                                   PackPair(x[6], x[7])};
+__device__ inline uint4 Pack(const Eight& x) {
+  return {PackPair(x[0], x[1]), PackPair(x[2], x[3]), PackPair(x[4], x[5]), PackPair(x[6], x[7])};
+}
+
+__device__ inline void Store(Bf16* to, const Eight& x) { *reinterpret_cast<uint4*>(to) = Pack(x); }
+
+// For what would be out of the L2 cache anyway by the time that it is read.
+__device__ inline void StoreOnce(Bf16* to, uint4 packed) { __stcs(reinterpret_cast<uint4*>(to), packed); }
+
+__device__ inline float Exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 struct Sum {

@@ -107,7 +107,7 @@ class FusedPagedAttention final : public PagedAttention {
   FusedPagedAttention(const ModelShape& shape, int64_t rows, int64_t pages, at::Device device)
       : shape_(shape),
         blocks_(kDecodeBlocksPerMultiprocessor * Multiprocessors()),
-        planner_(rows, shape.heads / shape.kv_heads, CeilDiv(2 * int64_t{blocks_}, shape.kv_heads)),
+        planner_(rows, shape.heads / shape.kv_heads, std::max<int64_t>(blocks_ / shape.kv_heads, 1)),
         items_at_(kPartStartsAt + rows + 1),
         pages_at_(items_at_ + (planner_.MaxItems() * kItemWords)),
         work_(at::zeros({pages_at_ + pages}, at::device(device).dtype(at::kInt))),

@@ -20,14 +20,15 @@ __device__ void Centre(Eight& x, bool active, int width) {
 
 template <bool kLayerNorm>
 __global__ void __launch_bounds__(kMaxNormWidth / Eight::kSize) AddNormKernel(AddNormArgs args) {
-  AwaitInputs();
+  LetNextStart();
   const int column = threadIdx.x * Eight::kSize;
   const int64_t at = static_cast<int64_t>(blockIdx.x) * args.width + column;
   const bool active = column < args.width;
+  const Eight weight = active ? Load(args.weight + column) : Eight{};
+  AwaitEarlier();
 
   Eight x = active && args.residual != nullptr ? Load(args.residual + at) : Eight{};
   const Eight delta = active && args.delta != nullptr ? Load(args.delta + at) : Eight{};
-  const Eight weight = active ? Load(args.weight + column) : Eight{};
   REINS_EACH(i) x[i] += delta[i];
   if (active) Store(args.sum + at, x);
   if (kLayerNorm) Centre(x, active, args.width);

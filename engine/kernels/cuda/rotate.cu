@@ -65,18 +65,22 @@ struct Place {
   bool exists, is_q, is_v;
 };
 
-__device__ Halves Biased(const RotationArgs& args, const Place& place) {
-  const Halves x = LoadHalves(args.qkv + place.at, args.head_dim);
-  return args.bias != nullptr ? Plus(x, LoadHalves(args.bias + place.column, args.head_dim)) : x;
+__device__ Halves Bias(const RotationArgs& args, const Place& place) {
+  return args.bias != nullptr ? LoadHalves(args.bias + place.column, args.head_dim) : Halves{};
 }
 
 __device__ Halves NormWeight(const RotationArgs& args, const Place& place) {
   return LoadHalves((place.is_q ? args.q_norm : args.k_norm) + place.in_head, args.head_dim);
 }
 
-__device__ Halves Turn(const RotationArgs& args, const Place& place, const Halves& x, float direction) {
-  const auto [cos, sin] = LoadHalves(
-      args.table + static_cast<int64_t>(args.positions[place.row]) * args.head_dim + place.in_head, args.head_dim);
+// The cosines, and the sines.
+__device__ Halves Angles(const RotationArgs& args, const Place& place) {
+  return LoadHalves(args.table + static_cast<int64_t>(args.positions[place.row]) * args.head_dim + place.in_head,
+                    args.head_dim);
+}
+
+__device__ Halves Turn(const Halves& x, const Halves& angles, float direction) {
+  const auto& [cos, sin] = angles;
   Halves turned;
   REINS_EACH(i) {
     turned.low[i] = x.low[i] * cos[i] - x.high[i] * sin[i] * direction;
@@ -88,14 +92,18 @@ __device__ Halves Turn(const RotationArgs& args, const Place& place, const Halve
 __global__ void __launch_bounds__(kThreads) RotateKernel(RotateArgs args) {
   const RotationArgs& in = args.in;
   const Place place(in, ThreadInGrid());
-  AwaitInputs();
+  LetNextStart();
   const int slot = args.cache != nullptr && !place.is_q ? args.slots[place.row] : -1;
-  Halves x = Biased(in, place);
+  const Halves bias = Bias(in, place);
+  const Halves norm_weight = in.q_norm != nullptr ? NormWeight(in, place) : Halves{};
+  const Halves angles = Angles(in, place);
+  AwaitEarlier();
+  Halves x = Plus(LoadHalves(in.qkv + place.at, in.head_dim), bias);
   if (in.q_norm != nullptr) {
     const float inverse_rms = rsqrtf(HeadMean(x * x, in.head_dim) + in.epsilon);
-    if (!place.is_v) x = Scaled(x, inverse_rms) * NormWeight(in, place);
+    if (!place.is_v) x = Scaled(x, inverse_rms) * norm_weight;
   }
-  if (!place.is_v) x = Turn(in, place, x, 1);
+  if (!place.is_v) x = Turn(x, angles, 1);
   if (!place.exists) return;
 
   StoreHalves(args.rotated + place.at, in.head_dim, x);
@@ -142,9 +150,9 @@ __global__ void __launch_bounds__(kThreads) RotateBackwardKernel(RotateBackwardA
                              ? static_cast<int64_t>(place.row) * in.heads + place.head
                              : static_cast<int64_t>(place.row) * in.kv_heads + (place.head - in.heads) % in.kv_heads;
     Halves d = LoadHalves(source + head * in.head_dim + place.in_head, in.head_dim);
-    if (!place.is_v) d = Turn(in, place, d, -1);
+    if (!place.is_v) d = Turn(d, Angles(in, place), -1);
     if (kNormed) {
-      const Halves x = Biased(in, place);
+      const Halves x = Plus(LoadHalves(in.qkv + place.at, in.head_dim), Bias(in, place));
       const float inverse_rms = rsqrtf(HeadMean(x * x, in.head_dim) + in.epsilon);
       const Halves unit = Scaled(x, inverse_rms);
       const Halves d_unit = d * NormWeight(in, place);

@@ -1,4 +1,4 @@
-#include "engine/kernels/cuda/common.cuh"
+#include "engine/kernels/cuda/swiglu.cuh"
 
 namespace reins::cuda {
 namespace {
@@ -15,19 +15,13 @@ __global__ void __launch_bounds__(kThreads) SwiGluKernel(SwiGluArgs args) {
 
   const Eight gate = Load(gate_at);
   const Eight up = Load(gate_at + args.width);
-  const Eight d_out = kBackward ? Load(out_at) : Eight{};
-  Eight out, d_gate, d_up;
-  REINS_EACH(i) {
-    const float sigmoid = __fdividef(1, 1 + __expf(-gate[i]));
-    const float silu = gate[i] * sigmoid;
-    out[i] = silu * up[i];
-    d_up[i] = d_out[i] * silu;
-    d_gate[i] = d_out[i] * up[i] * (sigmoid + silu * (1 - sigmoid));
-  }
-  Store(out_at, out);
-  if (kBackward) {
-    Store(gate_at, d_gate);
-    Store(gate_at + args.width, d_up);
+  if constexpr (kBackward) {
+    const GatedGradient d = GatedBackward(gate, up, Load(out_at));
+    Store(out_at, d.out);
+    Store(gate_at, d.gate);
+    Store(gate_at + args.width, d.up);
+  } else {
+    Store(out_at, Gated(gate, up));
   }
 }
 
