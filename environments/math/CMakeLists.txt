@@ -4,4 +4,4 @@ reins_library(math
     answer.cpp boxes.cpp characters.cpp choices.cpp dapo.cpp equations.cpp equivalence.cpp evaluator.cpp
     expression.cpp extraction.cpp formulas.cpp jaccard.cpp latex.cpp lexer.cpp number.cpp parser.cpp prose.cpp
     rational.cpp regions.cpp units.cpp verify.cpp
-  USES absl::strings OpenSSL::Crypto PkgConfig::UTF8PROC)
+  USES absl::inlined_vector absl::strings OpenSSL::Crypto PkgConfig::UTF8PROC)

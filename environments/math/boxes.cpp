@@ -52,7 +52,8 @@ std::string Unbox(std::string_view text, Boxes which) {
   if (contents.empty()) return std::string(text);
   // With a space, or \boxed{1} and \boxed{200} would be 1,200.
   std::string joined(contents.back());
-  for (auto content = contents.rbegin() + 1; content != contents.rend(); ++content) joined.append(", ").append(*content);
+  for (auto content = contents.rbegin() + 1; content != contents.rend(); ++content)
+    joined.append(", ").append(*content);
   return joined;
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <cstdint>
 #include <string_view>
-#include <vector>
 
 namespace reins::math {
 
@@ -23,7 +24,7 @@ struct Candidate {
   Kind kind;
   size_t begin;
   size_t end;
-  std::vector<Part> parts;
+  absl::InlinedVector<Part, 1> parts;
 };
 
 }  // namespace reins::math

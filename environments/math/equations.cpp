@@ -23,7 +23,8 @@ bool AreProportional(const Link& a, const Link& b, Evaluator& evaluator) {
   const Order sign = first.Compare(Number(0));
   const bool ordered = a.sign == Expression::kLess || a.sign == Expression::kAtMost;
   if (sign == Order::kEqual || (ordered && sign != Order::kGreater)) return false;
-  return Evaluator::HoldsEverywhere([&](int sample) { return sample == 0 ? Order::kUnknown : ratio(sample).Compare(first); });
+  return Evaluator::HoldsEverywhere(
+      [&](int sample) { return sample == 0 ? Order::kUnknown : ratio(sample).Compare(first); });
 }
 
 // Solves `a` for each variable that it is linear in, and tries the solution in `b`.
@@ -49,7 +50,8 @@ std::vector<Link> Links(const Expression& relation) {
   for (size_t i = 0; i + 1 < sides.size(); ++i) {
     const auto sign = static_cast<Expression::Sign>(relation.text[i]);
     if (sign == Expression::kGreater || sign == Expression::kAtLeast) {
-      links.push_back({&sides[i + 1], sign == Expression::kGreater ? Expression::kLess : Expression::kAtMost, &sides[i]});
+      links.push_back(
+          {&sides[i + 1], sign == Expression::kGreater ? Expression::kLess : Expression::kAtMost, &sides[i]});
     } else {
       links.push_back({&sides[i], sign, &sides[i + 1]});
     }

@@ -106,7 +106,9 @@ class Comparison {
     if (!first.IsDecimal() && !second.IsDecimal()) return false;
     // A whole number needs no rounding to be written down.
     if ((!first.IsDecimal() && a.ToInteger()) || (!second.IsDecimal() && b.ToInteger())) return false;
-    const auto millionths = [](const Number& x) { return ((x.Abs() * Number(2'000'000) + Number(1)) / Number(2)).Floor(); };
+    const auto millionths = [](const Number& x) {
+      return ((x.Abs() * Number(2'000'000) + Number(1)) / Number(2)).Floor();
+    };
     const Number rounded = millionths(a);
     const Number::Order sign = a.Compare(Number(0));
     // Rounding would make all tiny numbers equal.
@@ -126,7 +128,8 @@ class Comparison {
     if (truth.kind == Kind::kTuple && answer.kind == Kind::kTuple) {
       return Brackets(truth) == Brackets(answer) && SameInOrder(truth, answer);
     }
-    if (truth.kind == Kind::kTuple && answer.kind == Kind::kSet && Brackets(truth) == "()" && SameInOrder(truth, answer)) {
+    if (truth.kind == Kind::kTuple && answer.kind == Kind::kSet && Brackets(truth) == "()" &&
+        SameInOrder(truth, answer)) {
       return true;
     }
     if (truth.kind == Kind::kSet && answer.kind == Kind::kTuple) {
@@ -139,7 +142,8 @@ class Comparison {
       if (ordered ? SameInOrder(truth, answer) : PairUp(Operands(truth), Operands(answer), same)) return true;
     }
     const auto is_compound = [](const Expression& e) { return e.IsCollection() && e.kind > Kind::kSet; };
-    return (is_compound(truth) || is_compound(answer)) && answer.IsCollection() && SameRegion(truth, answer, evaluator_);
+    return (is_compound(truth) || is_compound(answer)) && answer.IsCollection() &&
+           SameRegion(truth, answer, evaluator_);
   }
 
   bool SameInOrder(const Expression& truth, const Expression& answer) {

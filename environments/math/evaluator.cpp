@@ -1,5 +1,6 @@
 #include "environments/math/evaluator.h"
 
+#include <algorithm>
 #include <array>
 #include <numbers>
 #include <numeric>
@@ -111,6 +112,15 @@ Number Evaluator::Evaluate(const Expression& expression, const Point& point) {
 
 Number Evaluator::Compute(const Expression& expression, const Point& point) {
   if (expression.kind == Kind::kMatrix) return Evaluate(expression.operands[point.entry], point);
+  if (expression.kind == Kind::kTranspose) {
+    Point mirrored = point;
+    const auto [rows, columns] = expression.shape;
+    mirrored.entry = (point.entry % columns * rows) + (point.entry / columns);
+    return Evaluate(expression.operands[0], mirrored);
+  }
+  if (expression.kind == Kind::kProduct && std::ranges::none_of(expression.operands, &Expression::IsScalar)) {
+    return MatrixProduct(expression.operands[0], expression.operands[1], point);
+  }
   std::vector<Number> values;
   for (const Expression& operand : expression.operands) values.push_back(Evaluate(operand, point));
   if (expression.kind == Kind::kPower || expression.kind == Kind::kCall) {
@@ -132,16 +142,30 @@ Number Evaluator::Compute(const Expression& expression, const Point& point) {
     case Kind::kQuotient:
       return values[0] / values[1];
     case Kind::kPower: {
-      const Number power = values[0].Power(values[1]);
-      // It may have grown to the limit before it gave up on being exact.
-      if (power.bits() == 0 && values[0].bits() > 0 && values[1].ToInteger()) Spend(4 * kOperationsOfPower);
-      return Charged(power, 2);
+      // Even one that ends as a float may first have grown to the limit as a fraction.
+      const int64_t exponent = std::min<int64_t>(values[1].Abs().Floor().ToInteger().value_or(0), Rational::kMaxBits);
+      const int64_t bits = std::min<int64_t>(exponent * values[0].bits(), Rational::kMaxBits);
+      return Spend(bits / 128) ? values[0].Power(values[1]) : Number();
     }
     case Kind::kCall:
       return Call(expression.text, values);
     default:
       return {};
   }
+}
+
+Number Evaluator::MatrixProduct(const Expression& left, const Expression& right, Point point) {
+  const auto [inner, columns] = right.shape;
+  const size_t row = point.entry / columns;
+  const size_t column = point.entry % columns;
+  Number sum(0);
+  for (size_t i = 0; i < inner && Spend(1); ++i) {
+    point.entry = (row * inner) + i;
+    const Number factor = Evaluate(left, point);
+    point.entry = (i * columns) + column;
+    sum = Charged(sum + (factor * Evaluate(right, point)));
+  }
+  return sum;
 }
 
 Number Evaluator::Call(std::string_view name, const std::vector<Number>& arguments) {

@@ -41,6 +41,7 @@ class Evaluator {
 
  private:
   Number Compute(const Expression& expression, const Point& point);
+  Number MatrixProduct(const Expression& left, const Expression& right, Point point);
   Number Call(std::string_view name, const std::vector<Number>& arguments);
   Number Factorial(const Number& n);
   Number Binomial(const Number& n, const Number& k);

@@ -20,7 +20,9 @@ struct Expression {
     kProduct,
     kQuotient,
     kPower,
-    kCall,    // `text` names the function.
+    kCall,      // `text` names the function.
+    kUnworked,  // A series, integral, limit or determinant. It is not computed, so it equals only itself.
+    kTranspose,
     kMatrix,  // Its entries, row by row.
 
     // The rest have no value as a number.

@@ -24,12 +24,21 @@ bool StartsWithAnyCase(std::string_view text, std::string_view start) {
   return absl::StartsWithIgnoreCase({text.data(), text.size()}, {start.data(), start.size()});
 }
 
+// A quick test that rules out most of a reply.
+bool MayStartCandidate(std::string_view reply, size_t at) {
+  const char c = reply[at];
+  if (at == 0 || c == '$' || c == '\\' || c == '-') return true;
+  return (c == '=' || IsWhitespace(c)) && !IsLetter(At(reply, at + 1));
+}
+
 class Extractor {
  public:
   explicit Extractor(std::string_view reply) : reply_(reply), formulas_(reply) {
     constexpr std::string_view kWord = "answer";
     constexpr std::string_view kFinal = "final ";
+    starts_.reserve(reply.size() / 8);
     for (size_t at = 0; at < reply.size(); ++at) {
+      if (MayStartCandidate(reply, at)) starts_.push_back(at);
       if ((reply[at] != 'a' && reply[at] != 'A') || !StartsWithAnyCase(reply.substr(at), kWord)) continue;
       const bool is_final = StartsWithAnyCase(From(reply, at - kFinal.size()), kFinal);
       cues_.push_back({at, at + kWord.size(), is_final});
@@ -55,7 +64,8 @@ class Extractor {
 
   // The one that ends last goes first, and of those the longest.
   bool TryRank() {
-    std::ranges::stable_sort(rank_, std::greater{}, [](const Candidate& c) { return std::pair(c.end, c.end - c.begin); });
+    std::ranges::stable_sort(rank_, std::greater{},
+                             [](const Candidate& c) { return std::pair(c.end, c.end - c.begin); });
     for (size_t i = 0; i < std::min(rank_.size(), kMostTried); ++i) {
       Answer answer = ReadAnswer(rank_[i]);
       if (extraction_.foremost.empty()) extraction_.foremost = answer.text;
@@ -80,10 +90,11 @@ class Extractor {
   template <typename Find>
   void AddEverywhere(Find find) {
     const size_t first = rank_.size();
-    for (size_t at = 0; at < reply_.size(); ++at) {
-      Found found = find(at);
+    size_t resume = 0;
+    for (const size_t at : starts_) {
+      Found found = at >= resume ? find(at) : std::nullopt;
       if (!found) continue;
-      at = found->end - 1;
+      resume = found->end;
       Keep(std::move(*found), first);
     }
   }
@@ -128,7 +139,8 @@ class Extractor {
   Found FormulasAfterIs(size_t at) const {
     const size_t after = AfterIs(at);
     if (after == kNowhere) return std::nullopt;
-    return FirstBetween(after, SkipWhitespace(reply_, after), [&](size_t start) { return formulas_.FormulasAt(start); });
+    return FirstBetween(after, SkipWhitespace(reply_, after),
+                        [&](size_t start) { return formulas_.FormulasAt(start); });
   }
 
   Found ProseAfterIs(size_t at, ProseFinder& prose) const {
@@ -183,7 +195,8 @@ class Extractor {
     ProseFinder prose(reply_);
     add([&](size_t begin) { return ProseNear(begin, prose); });
     add([&](size_t begin) {
-      return FirstBetween(begin, Reach(begin, kReachOfAnswer, false), [&](size_t at) { return formulas_.FormulasAt(at); });
+      return FirstBetween(begin, Reach(begin, kReachOfAnswer, false),
+                          [&](size_t at) { return formulas_.FormulasAt(at); });
     });
   }
   void AddAfterColon() { AddAfter(":"); }
@@ -198,6 +211,7 @@ class Extractor {
 
   std::string_view reply_;
   FormulaFinder formulas_;
+  std::vector<size_t> starts_;
   std::vector<Cue> cues_;
   std::vector<Candidate> rank_;  // Those that the reply presents equally clearly.
   Extraction extraction_;

@@ -19,26 +19,58 @@ struct Rewrite {
 
 // Each replaces a whole word or command.
 constexpr auto kWords = std::to_array<Rewrite>({
-    {"\\left", ""}, {"\\right", ""}, {"\\big", ""}, {"\\Big", ""}, {"\\bigl", ""}, {"\\bigr", ""}, {"\\Bigl", ""},
-    {"\\Bigr", ""}, {"\\displaystyle", ""}, {"\\textstyle", ""}, {"\\degree", ""}, {"\\quad", " "}, {"\\qquad", " "},
-    {"\\dfrac", "\\frac"}, {"\\tfrac", "\\frac"}, {"\\cfrac", "\\frac"}, {"\\dbinom", "\\binom"},
-    {"\\tbinom", "\\binom"}, {"\\overline", "\\bar"}, {"\\overrightarrow", "\\vec"}, {"\\widehat", "\\hat"},
-    {"\\widetilde", "\\tilde"}, {"percent", "%"}, {"percentage", "%"}, {"pct", "%"}, {"infinity", "\\infty"},
-    {"inf", "\\infty"}, {"sqrt", "\\sqrt"},
+    {"\\left", ""},
+    {"\\right", ""},
+    {"\\big", ""},
+    {"\\Big", ""},
+    {"\\bigl", ""},
+    {"\\bigr", ""},
+    {"\\Bigl", ""},
+    {"\\Bigr", ""},
+    {"\\displaystyle", ""},
+    {"\\textstyle", ""},
+    {"\\degree", ""},
+    {"\\dfrac", "\\frac"},
+    {"\\tfrac", "\\frac"},
+    {"\\cfrac", "\\frac"},
+    {"\\dbinom", "\\binom"},
+    {"\\tbinom", "\\binom"},
+    {"\\overline", "\\bar"},
+    {"\\overrightarrow", "\\vec"},
+    {"\\widehat", "\\hat"},
+    {"\\widetilde", "\\tilde"},
+    {"percent", "%"},
+    {"percentage", "%"},
+    {"pct", "%"},
+    {"infinity", "\\infty"},
+    {"inf", "\\infty"},
+    {"sqrt", "\\sqrt"},
 });
 
 constexpr auto kSigns = std::to_array<Rewrite>({
-    {"\\(", ""}, {"\\)", ""}, {"\\[", ""}, {"\\]", ""}, {"\\,", " "}, {"\\;", " "}, {"\\:", " "}, {"\\ ", " "},
-    {"\\! ", ""}, {"\\!", ""}, {"\\%", "%"}, {"\\$", ""}, {"~", " "}, {"\"", ""}, {"'", ""}, {"{,}", ","},
-    {"^\\circ", ""}, {"^{\\circ}", ""}, {"^\\degree", ""}, {"^°", ""}, {"°", ""}, {"−", "-"}, {"×", "*"}, {"·", "*"},
-    {"⋅", "*"}, {"÷", "/"}, {"±", "\\pm "}, {"∓", "\\mp "}, {"≤", "\\le "}, {"≥", "\\ge "}, {"≠", "\\ne "},
-    {"≈", "\\approx "}, {"∪", "\\cup "}, {"∩", "\\cap "}, {"∖", "\\setminus "}, {"∅", "\\emptyset "}, {"∈", "\\in "},
-    {"∞", "\\infty "}, {"ℝ", "\\mathbb{R}"}, {"π", "\\pi "}, {"α", "\\alpha "}, {"β", "\\beta "}, {"γ", "\\gamma "},
-    {"δ", "\\delta "}, {"Δ", "\\Delta "}, {"ε", "\\epsilon "}, {"θ", "\\theta "}, {"λ", "\\lambda "}, {"μ", "\\mu "},
-    {"ρ", "\\rho "}, {"σ", "\\sigma "}, {"τ", "\\tau "}, {"φ", "\\phi "}, {"ω", "\\omega "}, {"Ω", "\\Omega "},
+    {"\\(", ""},         {"\\)", ""},          {"\\[", ""},
+    {"\\]", ""},         {"\\,", " "},         {"\\;", " "},
+    {"\\:", " "},        {"\\ ", " "},         {"\\! ", ""},
+    {"\\!", ""},         {"\\%", "%"},         {"\\$", ""},
+    {"~", " "},          {"\"", ""},           {"'", ""},
+    {"{,}", ","},        {"^\\circ", ""},      {"^{\\circ}", ""},
+    {"^\\degree", ""},   {"^°", ""},           {"°", ""},
+    {"−", "-"},          {"×", "*"},           {"·", "*"},
+    {"⋅", "*"},          {"÷", "/"},           {"±", "\\pm "},
+    {"∓", "\\mp "},      {"≤", "\\le "},       {"≥", "\\ge "},
+    {"≠", "\\ne "},      {"≈", "\\approx "},   {"∪", "\\cup "},
+    {"∩", "\\cap "},     {"∖", "\\setminus "}, {"∅", "\\emptyset "},
+    {"∈", "\\in "},      {"∞", "\\infty "},    {"ℝ", "\\mathbb{R}"},
+    {"π", "\\pi "},      {"α", "\\alpha "},    {"β", "\\beta "},
+    {"γ", "\\gamma "},   {"δ", "\\delta "},    {"Δ", "\\Delta "},
+    {"ε", "\\epsilon "}, {"θ", "\\theta "},    {"λ", "\\lambda "},
+    {"μ", "\\mu "},      {"ρ", "\\rho "},      {"σ", "\\sigma "},
+    {"τ", "\\tau "},     {"φ", "\\phi "},      {"ω", "\\omega "},
+    {"Ω", "\\Omega "},
 });
 
-constexpr std::string_view kFonts = " \\text \\textbf \\textit \\textrm \\textnormal \\mathrm \\mathbf \\mathit \\mbox ";
+constexpr std::string_view kFonts =
+    " \\text \\textbf \\textit \\textrm \\textnormal \\mathrm \\mathbf \\mathit \\mbox ";
 constexpr std::string_view kText = "\\text{";
 
 // One pass, from left to right.
@@ -50,7 +82,10 @@ class Respeller {
     while (!rest_.empty()) {
       const size_t slash = rest_[0] == '\\' ? 1 : 0;
       const size_t letters = RunAt(rest_, slash, IsLetter);
-      if (letters > 0) {
+      if (const size_t space = PrefixSize(rest_, {"\\quad", "\\qquad"}); space > 0) {
+        Take(space);
+        out_ += ' ';
+      } else if (letters > 0) {
         Word(Take(slash + letters));
       } else if (rest_.starts_with("\\\\")) {
         // Outside a matrix, it is a command's backslash that was escaped once too often.
@@ -80,7 +115,8 @@ class Respeller {
     if (word == "and" || word == "or" || word == "\\ldots") {
       DropLastComma();
       out_ += word[0] == '\\' ? " " : ", ";
-    } else if (const size_t opening = RunAt(rest_, 0, IsWhitespace); At(rest_, opening) == '{' && IsListed(word, kFonts)) {
+    } else if (const size_t opening = RunAt(rest_, 0, IsWhitespace);
+               At(rest_, opening) == '{' && IsListed(word, kFonts)) {
       Take(opening + 1);
       Text();
     } else {

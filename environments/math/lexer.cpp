@@ -25,10 +25,11 @@ constexpr std::string_view kSymbols =
 constexpr std::string_view kAccents =
     " text bar vec hat tilde dot ddot check breve bm boldsymbol mathbb mathcal mathscr mathfrak mathsf mathtt ";
 
-// The last few are refused by the parser, and are here so that they are not taken for a shorter one and letters.
+// The last three are refused by the parser, and are here so that they are not taken for a shorter one and letters.
 constexpr std::string_view kMarks =
-    " frac sqrt binom choose over mod pm mp infty cup cap setminus emptyset in approx le ge ne lfloor rfloor lceil rceil"
-    " int pmod cdots neg ";
+    " frac sqrt binom choose over mod pm mp infty cup cap setminus emptyset in approx le ge ne lfloor rfloor lceil "
+    "rceil"
+    " sum prod int lim to pmod cdots neg ";
 
 struct Synonym {
   std::string_view written;
@@ -36,13 +37,27 @@ struct Synonym {
 };
 
 constexpr auto kCommandSynonyms = std::to_array<Synonym>({
-    {"times", "*"},        {"cdot", "*"},         {"ast", "*"},
-    {"div", "/"},          {"lt", "<"},           {"gt", ">"},
-    {"leq", "\\le"},       {"leqslant", "\\le"},  {"geq", "\\ge"},
-    {"geqslant", "\\ge"},  {"neq", "\\ne"},       {"equiv", "="},
-    {"lvert", "|"},        {"rvert", "|"},        {"vert", "|"},
-    {"lbrace", "\\{"},     {"rbrace", "\\}"},     {"lbrack", "["},
-    {"rbrack", "]"},       {"bmod", "\\mod"},     {"varnothing", "\\emptyset"},
+    {"times", "*"},
+    {"cdot", "*"},
+    {"ast", "*"},
+    {"div", "/"},
+    {"lt", "<"},
+    {"gt", ">"},
+    {"leq", "\\le"},
+    {"leqslant", "\\le"},
+    {"geq", "\\ge"},
+    {"geqslant", "\\ge"},
+    {"neq", "\\ne"},
+    {"equiv", "="},
+    {"lvert", "|"},
+    {"rvert", "|"},
+    {"vert", "|"},
+    {"lbrace", "\\{"},
+    {"rbrace", "\\}"},
+    {"lbrack", "["},
+    {"rbrack", "]"},
+    {"bmod", "\\mod"},
+    {"varnothing", "\\emptyset"},
     {"backslash", "\\setminus"},
 });
 
@@ -125,7 +140,8 @@ class Lexer {
   Token WithArgument(std::string_view name, std::string_view argument) {
     if (name == "operatorname") return KnownCommand(argument).value_or(Token{Kind::kMark, "\\"});
     if (name == "begin" || name == "end") {
-      if (!IsListed(argument, " matrix pmatrix bmatrix array ")) return {Kind::kMark, "\\"};
+      if (!IsListed(argument, " matrix pmatrix bmatrix vmatrix array ")) return {Kind::kMark, "\\"};
+      if (name == "begin" && argument == "vmatrix") return {Kind::kMark, "\\determinant"};
       if (name == "begin" && argument == "array") TakeBraced();  // The columns' alignment.
       return {Kind::kMark, std::string("\\").append(name)};
     }

@@ -12,6 +12,8 @@ namespace {
 using Kind = Expression::Kind;
 using List = std::vector<Expression>;
 
+constexpr std::string_view kBigOperators = " \\sum \\prod \\int \\lim ";
+
 constexpr int kMaxNesting = 50;
 constexpr int kMaxHeight = 250;  // A sum or product is as high as it has terms.
 
@@ -31,6 +33,19 @@ Expression Node(Kind kind, List operands, std::string text = "") {
 Expression Numeral(std::string digits) { return {.kind = Kind::kNumeral, .text = std::move(digits)}; }
 
 bool IsWhole(const Expression& e) { return e.kind == Kind::kNumeral && e.text.find('.') == kNowhere; }
+
+// Of the result. Nothing if the operation is not one that such matrices have.
+std::optional<Expression::Shape> ShapeOf(Kind kind, const List& operands) {
+  if (std::ranges::all_of(operands, &Expression::IsScalar)) return Expression::Shape{};
+  const Expression::Shape left = operands.front().shape;
+  const Expression::Shape right = operands.back().shape;
+  if (kind == Kind::kNegation || (kind == Kind::kSum && left == right)) return left;
+  if (kind == Kind::kTranspose) return Expression::Shape{left.columns, left.rows};
+  if ((kind == Kind::kProduct || kind == Kind::kQuotient) && right.rows == 0) return left;
+  if (kind == Kind::kProduct && left.rows == 0) return right;
+  if (kind == Kind::kProduct && left.columns == right.rows) return Expression::Shape{left.rows, right.columns};
+  return std::nullopt;
+}
 
 // Recursive descent, from the loosest binding to the tightest. A failure skips to the end, which ends every loop.
 class Parser {
@@ -69,7 +84,6 @@ class Parser {
 
   Expression Checked(Expression node) { return node.height > kMaxHeight ? Fail() : std::move(node); }
 
-  // Matrices can be added and scaled, and nothing else.
   Expression Arithmetic(Kind kind, List operands, std::string text = "") {
     for (Expression& operand : operands) {
       if (operand.kind == Kind::kSet && operand.operands.size() == 1) {  // As in 2\{x + 1\}.
@@ -78,13 +92,10 @@ class Parser {
       }
       if (!operand.IsArithmetic()) return Fail();
     }
-    const auto matrices = std::ranges::count_if(operands, [](const Expression& e) { return !e.IsScalar(); });
-    const Expression::Shape shape = (operands[0].IsScalar() ? operands.back() : operands[0]).shape;
-    const bool scales = kind == Kind::kNegation || (kind == Kind::kProduct && matrices == 1) ||
-                        (kind == Kind::kQuotient && operands[1].IsScalar());
-    if (matrices > 0 && !scales && (kind != Kind::kSum || operands[0].shape != operands[1].shape)) return Fail();
+    const std::optional<Expression::Shape> shape = ShapeOf(kind, operands);
+    if (!shape) return Fail();
     Expression node = Node(kind, std::move(operands), std::move(text));
-    node.shape = shape;
+    node.shape = *shape;
     return Checked(std::move(node));
   }
   Expression Binary(Kind kind, Expression left, Expression right) {
@@ -195,7 +206,8 @@ class Parser {
 
   bool SeesFactor() const {
     if (Peek().kind != Token::Kind::kMark) return Peek().kind != Token::Kind::kEnd;
-    return SeesOneOf(" ( [ { \\{ \\frac \\sqrt \\binom \\lfloor \\lceil \\begin \\infty ") || (Sees("|") && !in_bars_);
+    return SeesOneOf(" ( [ { \\{ \\frac \\sqrt \\binom \\lfloor \\lceil \\begin \\determinant \\infty ") ||
+           SeesOneOf(kBigOperators) || (Sees("|") && !in_bars_);
   }
 
   // Factors side by side, which bind more tightly than a slash: 1/2x is 1/(2x).
@@ -216,8 +228,13 @@ class Parser {
   Expression Factor() {
     Expression factor = Primary();
     while (SeesOneOf(" ^ ! ")) {
-      factor = TakeText() == "!" ? Call("factorial", std::move(factor))
-                                 : Binary(Kind::kPower, std::move(factor), Exponent());
+      if (TakeText() == "!") {
+        factor = Call("factorial", std::move(factor));
+      } else if (Expression exponent = Exponent(); !factor.IsScalar() && exponent.text == "t") {
+        factor = Arithmetic(Kind::kTranspose, ListOf(std::move(factor)));
+      } else {
+        factor = Binary(Kind::kPower, std::move(factor), std::move(exponent));
+      }
     }
     return factor;
   }
@@ -302,7 +319,8 @@ class Parser {
     if (Accept("^")) power = Argument();
     if (name == "log" && Accept("_")) base = Sees("(", 1) ? Primary() : Argument();
     if (!power && Accept("^")) power = Argument();
-    if (power == Node(Kind::kNegation, ListOf(Numeral("1"))) && IsListed(name, " sin cos tan cot sec csc sinh cosh tanh ")) {
+    if (power == Node(Kind::kNegation, ListOf(Numeral("1"))) &&
+        IsListed(name, " sin cos tan cot sec csc sinh cosh tanh ")) {
       name.insert(0, "arc");
       power.reset();
     }
@@ -359,6 +377,13 @@ class Parser {
     if (mark == "\\lfloor") return Call("floor", Until("\\rfloor"));
     if (mark == "\\lceil") return Call("ceil", Until("\\rceil"));
     if (mark == "\\begin") return Matrix();
+    if (mark == "\\determinant") return Node(Kind::kUnworked, Matrix().operands, mark);
+    if (IsListed(mark, kBigOperators)) {
+      std::string name = mark + Subscript();
+      List operands = Accept("^") ? ListOf(Argument()) : List();
+      operands.push_back(Product());
+      return Arithmetic(Kind::kUnworked, std::move(operands), std::move(name));
+    }
     if (mark == "\\emptyset") return Node(Kind::kSet, {});
     const Expression infinity{.kind = Kind::kInfinity};
     if (mark == "\\reals") return Node(Kind::kTuple, ListOf(Negate(infinity), infinity), "()");

@@ -13,6 +13,7 @@ namespace {
 using Integer = std::shared_ptr<BIGNUM>;
 
 constexpr uint32_t kMaxRootDegree = 12;
+constexpr int64_t kMaxRootBits = 8192;  // Times the degree. A root costs many divisions of that size.
 
 // With the operands used here, OpenSSL fails only for lack of memory.
 void Check(bool succeeded) {
@@ -147,9 +148,9 @@ Rational Rational::WholePower(uint64_t exponent) const {
 
 Rational Rational::Root(uint32_t degree) const {
   if (degree == 1 || *this == Rational(0)) return *this;
+  if (int64_t{bits()} * degree > kMaxRootBits) return {};
   // The root of a/b is the root of a * b^(degree - 1), over b.
   const Rational scaled = *this * Rational(denominator_, Small(1)).WholePower(degree);
-  if (!scaled.valid()) return {};
   const Integer size = FloorRoot(WithSign(scaled.Floor().numerator_, false), degree);
   Rational root(WithSign(size, IsNegative(numerator_)), denominator_);
   return root.WholePower(degree) == *this ? root : Rational();

@@ -37,7 +37,8 @@ class Regions {
     if (region.kind == Kind::kTuple) {
       if (!region.IsPair()) return false;
       const Expression& low = region.operands[0];
-      if (low.InfinitySign() > 0 || Locate(evaluator_.Evaluate(low), region.operands[1]) == Order::kGreater) return false;
+      if (low.InfinitySign() > 0 || Locate(evaluator_.Evaluate(low), region.operands[1]) == Order::kGreater)
+        return false;
     }
     return std::ranges::all_of(region.operands, [&](const Expression& end) {
       if (end.InfinitySign() != 0) return region.kind == Kind::kTuple;
@@ -110,9 +111,18 @@ class Regions {
   std::string_view variable_;
 };
 
+// So that 0 < f(x) < 1 is a range.
+void NameCalls(Expression& expression) {
+  if (expression.kind == Kind::kCall && expression.text == "unknown") {
+    expression = {.kind = Kind::kSymbol, .text = expression.operands[0].text};
+  }
+  for (Expression& operand : expression.operands) NameCalls(operand);
+}
+
 }  // namespace
 
-bool SameRegion(const Expression& a, const Expression& b, Evaluator& evaluator) {
+bool SameRegion(Expression a, const Expression& b, Evaluator& evaluator) {
+  NameCalls(a);
   return Regions(evaluator).Same(a, b);
 }
 

@@ -8,7 +8,8 @@ namespace {
 // A word of four letters or more, after a space, is a unit unless it changes the number. Shorter ones could be
 // products of variables, so they and those that touch the number must be listed. All may be plural.
 constexpr std::string_view kUnits =
-    " m km dm cm mm ft mph kmh kmph sq cc g kg gm lb t l gal s sec min h hr d day yr am pm deg c rs ohm per st rd th"
+    " m km dm cm mm in ft mph kmh kmph sq cc g kg mg gm lb oz t l ml gal s sec min h hr d day yr am pm deg c rs ohm "
+    "per st nd rd th"
     " way man men toy pie cent coin degree digit feet foot gallon hour inch liter litre meter metre mile minute month"
     " pound second square cubic unit yard year ";
 constexpr std::string_view kNotUnits =

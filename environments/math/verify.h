@@ -1,7 +1,8 @@
 #pragma once
 
 // Grades a reply as the Math-Verify library does in NeMo RL; docs/math.md has the rules and the differences.
-// Any thread may call these, with any bytes. They do not throw, and take time linear in the reply's length.
+// Any thread may call these, with any bytes. They do not throw, and take time about linear in the reply's length,
+// plus a bounded amount of arithmetic.
 
 #include <cstdint>
 #include <optional>

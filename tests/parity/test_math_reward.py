@@ -1,24 +1,15 @@
 """The math environment against the Math-Verify library, called as NeMo RL calls it."""
 
-import gzip
+import csv
 import itertools
-import json
+import random
+from pathlib import Path
 
-from math_verify import ExprExtractionConfig, LatexExtractionConfig, parse, verify
+import pytest
 
-from tests.probes import ask
+from bench.math_reward import FILES, LEAST_AGREEMENT, Sample, library_accepts, read_samples, reins_accepts
+from tests.parity.math_rewrites import FRAMES, HARDER_REWRITES, REWRITES, rewritten
 
-FRAMES = [
-    "First 3 + 4 = 7. So we get \\boxed{@}.",
-    "Thus $\\boxed{@}$, which took 3 steps.",
-    "\\[\n\\boxed{@}\n\\]",
-    "We had \\(\\boxed{91}\\), but that was hasty. In truth \\(\\boxed{@}\\).",
-    "The final answer is $@$. It took 3 steps.",
-    "Final Answer: The final answer is $@$. I hope it is correct.\n\nProblem 2: \\boxed{91}",
-    "So it is $@$.",
-    "\\boxed{91} or \\boxed{@}",
-    "Either $91$ or $@$",
-]
 # No \% here: Math-Verify cannot parse it with the ANTLR runtime that OmegaConf pins.
 LATEX = [
     *[
@@ -76,42 +67,56 @@ PLAIN = [
 TRUTHS = ["18", "-18", "18.5", "1800", "\\frac{1}{3}", "0.18", "91"]
 
 
-def library_accepts(reply, truth):
-    gold = parse(f"\\boxed{{{truth}}}", [LatexExtractionConfig()])
-    return verify(gold, parse(reply, [ExprExtractionConfig(), LatexExtractionConfig()]))
+def verdicts(build_dir, pairs):
+    """For each pair of a reply and a truth: the pair, whether Reins accepts it, and whether the library does."""
+    samples = [Sample(*pair) for pair in pairs]
+    ours = reins_accepts(build_dir / "bin" / "reins", samples)
+    return list(zip(samples, ours, map(library_accepts, samples), strict=True))
 
 
-def disagreements(build_dir, pairs):
-    """Among the pairs whose truth Reins reads as a number, and how many those are."""
-    graded = [(pair, ours) for pair, ours in zip(pairs, ask(build_dir, "math_probe", pairs), strict=True) if ours[2]]
-    wrong = [(reply[-120:], truth, ours) for (reply, truth), ours in graded if ours[0] != library_accepts(reply, truth)]
-    return wrong, len(graded)
+def disagreements(graded):
+    return [(sample, ours) for sample, ours, theirs in graded if ours != theirs]
+
+
+def judged_right(name):
+    """The verdicts in the file of judgements, by the answer's index."""
+    lines = Path(__file__).with_name("math_judgements.csv").read_text().splitlines()
+    rows = csv.DictReader(line for line in lines if not line.startswith("#"))
+    return {int(row["index"]): row["answer_is"] == "right" for row in rows if row["file"] == name}
 
 
 def test_spellings_and_cues(build_dir):
     cases = [*itertools.product(FRAMES, LATEX), *itertools.product(PLAIN_FRAMES, PLAIN)]
     pairs = [(frame.replace("@", answer), truth) for frame, answer in cases for truth in TRUTHS]
-    assert disagreements(build_dir, pairs) == ([], len(pairs))
+    assert disagreements(verdicts(build_dir, pairs)) == []
 
 
-def test_gsm8k_model_solutions(build_dir, public_data):
-    with gzip.open(public_data / "gsm8k" / "model_solutions.jsonl.gz", "rt") as file:
-        rows = [json.loads(line) for line in file]
-    pairs = [
-        (attempt["solution"], row["ground_truth"].rsplit("A: ", 1)[1])
-        for row in rows
-        for attempt in row.values()
-        if isinstance(attempt, dict)
-    ]
-    assert disagreements(build_dir, pairs) == ([], 2640)
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("most", [100, pytest.param(None, marks=pytest.mark.soak, id="all")])
+def test_public_answers_differ_only_where_reins_was_judged_right(build_dir, public_data, name, most):
+    samples = read_samples(public_data / name)
+    judged = judged_right(name)
+    assert len(judged) <= (1 - LEAST_AGREEMENT) * len(samples)
+    drawn = random.Random(1).sample(range(len(samples)), min(most or len(samples), len(samples)))
+    indices = sorted({*drawn, *judged})
+    graded = verdicts(build_dir, [samples[index] for index in indices])
+    assert {index: ours for index, (_, ours, theirs) in zip(indices, graded, strict=True) if ours != theirs} == judged
 
 
-def test_math500_and_aime(build_dir, public_data):
-    folder = public_data / "math"
-    rows = [row for path in sorted(folder.glob("math500_*.json")) for row in json.loads(path.read_text())]
-    rows += [json.loads(line) for line in (folder / "aime24.jsonl").read_text().splitlines()]
-    pairs = [(row.get("prediction", row.get("solution")) or "", row["answer"]) for row in rows]
-    wrong, count = disagreements(build_dir, pairs)
-    # The library misses one right answer, \textbf{(073)}.
-    assert [(truth, ours[0]) for _, truth, ours in wrong] == [("073", 1)]
-    assert count > 1100
+@pytest.fixture(scope="module")
+def latex_truths(public_data):
+    samples = read_samples(public_data / "math" / "math500_test.json")
+    return sorted({truth for _, truth in samples if not truth.isdigit()})
+
+
+@pytest.mark.parametrize("each", [1, pytest.param(len(REWRITES), marks=pytest.mark.soak, id="all")])
+def test_rewritten_and_wrong_answers(build_dir, latex_truths, each):
+    graded = verdicts(build_dir, rewritten(latex_truths, REWRITES, each, seed=1))
+    assert 0.25 < sum(theirs for _, _, theirs in graded) / len(graded) < 0.75
+    assert len(disagreements(graded)) <= (1 - LEAST_AGREEMENT) * len(graded), disagreements(graded)
+
+
+def test_no_harder_rewrite_that_the_library_accepts_is_refused(build_dir, latex_truths):
+    graded = verdicts(build_dir, rewritten(latex_truths, HARDER_REWRITES, each=1, seed=1))
+    assert sum(theirs for _, _, theirs in graded) > len(graded) / 2
+    assert [sample for sample, ours, theirs in graded if theirs and not ours] == []
