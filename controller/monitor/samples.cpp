@@ -32,6 +32,16 @@ Json Shortened(const Json& value) {
   return absl::StrCat(text.substr(0, from), "\n[", to - from, " bytes left out]\n", text.substr(to));
 }
 
+// All that follows the prompt, with each later message under its role.
+Json Transcript(const Json& messages, size_t prompt_messages) {
+  std::string text;
+  for (size_t i = prompt_messages; i < messages.size(); ++i) {
+    if (i > prompt_messages) absl::StrAppend(&text, "\n\n[", messages[i].value("role", ""), "]\n");
+    text += messages[i].value("content", "");
+  }
+  return text;
+}
+
 // Null if the line is no sample.
 Json ParseSample(std::string_view line) {
   // The per-token arrays come last, and are most of the line.
@@ -40,6 +50,7 @@ Json ParseSample(std::string_view line) {
   Json fields = Json::parse(scalars, nullptr, /*allow_exceptions=*/false);
   if (!fields.contains("rewards")) return {};
 
+  if (fields["turns"] > 1) fields["response"] = Transcript(fields["messages"], fields["prompt_messages"]);
   Json sample = Json::object();
   for (const char* name : {"group", "rewards", "stop_reason", "response", "extracted_answer", "ground_truth",
                            "data_location", "sample_loss_mask", "prompt_length", "input_lengths"}) {

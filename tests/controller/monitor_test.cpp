@@ -156,6 +156,17 @@ TEST(Samples, ComeInPagesFromTheLastAttemptThatHasTheStep) {
   EXPECT_THROW(ReadSamples(folders, {.step = 4, .offset = 3}), InputError);
 }
 
+TEST(Samples, AConversationIsShownWithItsObservations) {
+  const testing::TempFolder folder;
+  folder.Write("val_data_step0.jsonl",
+               R"({"rewards": 1, "response": "ac", "turns": 2, "prompt_messages": 1, "messages": [)"
+               R"({"role": "user", "content": [{"type": "image"}]}, {"role": "assistant", "content": "a"},)"
+               R"({"role": "tool", "content": "b"}, {"role": "assistant", "content": "c"}]})"
+               "\n");
+  EXPECT_EQ(ReadSamples({folder.path()}, {.validation = true})["samples"][0]["response"],
+            "a\n\n[tool]\nb\n\n[assistant]\nc");
+}
+
 TEST(Samples, ALongResponseKeepsItsEndsAndItsCharactersWhole) {
   const testing::TempFolder folder;
   std::string response = "start";

@@ -1,6 +1,13 @@
 "use strict";
 // A step's samples, a prompt at a time, with their rewards.
 
+const ENDINGS = {
+  length: "cut off",
+  overlong_prompt: "prompt too long",
+  max_turns: "out of turns",
+  environment_failure: "environment failed",
+};
+
 // Green for the best that a step gave and red for the worst, whatever the scale of its rewards.
 function rewardPill(reward, [worst, best]) {
   const share = best > worst ? (reward - worst) / (best - worst) : Number(reward > 0);
@@ -12,7 +19,7 @@ function sampleRow(sample, range) {
   const facts = [
     sample.extracted_answer !== null && `answered ${sample.extracted_answer}`,
     plural(sample.input_lengths - sample.prompt_length, "token"),
-    { length: "cut off", overlong_prompt: "prompt too long" }[sample.stop_reason],
+    ENDINGS[sample.stop_reason],
     sample.sample_loss_mask === 0 && "masked",
     ...Object.entries(sample.reward_parts).map(([name, value]) => `${name} ${formatNumber(value, 3)}`),
   ];
