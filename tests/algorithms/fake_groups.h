@@ -2,6 +2,8 @@
 
 #include <cstring>
 #include <functional>
+#include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -32,6 +34,7 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
     version = 0;
     generator_version = -1;
     waiting_.clear();
+    listening.clear();
   }
 
   Groups groups() { return {this, this, &reference_}; }
@@ -40,18 +43,43 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
     calls += "generate ";
     clock.Advance(Seconds(2));
     submitted.push_back(requests);
-    for (const GroupRequest& request : requests) waiting_.emplace_back(request, generator_version);
+    const std::lock_guard lock(mutex_);
+    for (const GroupRequest& request : requests) {
+      for (int32_t i = 0; i < (request.converses ? request.responses : 1); ++i) {
+        GroupRequest& own = waiting_.emplace_back(request, generator_version).first;
+        own.first_response = i;
+        if (own.converses) own.responses = 1;
+      }
+    }
   }
 
-  GeneratedGroup Next() override {
+  void Continue(std::vector<NextTurn> turns) override {
+    const std::lock_guard lock(mutex_);
+    for (const NextTurn& turn : turns) {
+      auto [request, version] = listening.at({turn.id, turn.response});
+      listening.erase({turn.id, turn.response});
+      if (turn.Ends()) continue;
+      request.history.insert(request.history.end(), turn.observation.begin(), turn.observation.end());
+      request.max_new_tokens = turn.max_new_tokens;
+      request.stop_strings = turn.stop_strings;
+      waiting_.emplace_back(request, version);
+    }
+  }
+
+  void Interrupt() override {}
+
+  std::vector<GeneratedGroup> TakeFinished(Seconds /*patience*/) override {
+    const std::lock_guard lock(mutex_);
+    if (waiting_.empty()) return {};
     const auto next = waiting_.begin() + static_cast<int64_t>(pick(waiting_.size()));
-    const auto [request, submitted_at] = waiting_.at(next - waiting_.begin());
+    auto [request, submitted_at] = waiting_.at(next - waiting_.begin());
     waiting_.erase(next);
     const int32_t began_at = starts_late() ? generator_version : submitted_at;
-    GeneratedGroup group{.id = request.id};
+    GeneratedGroup group{.id = request.id, .first_response = request.first_response};
     for (int i = 0; i < request.responses; ++i) {
-      Response response{
-          .tokens = BytesOf(reply(request, i)), .stop_reason = StopReason::kStopToken, .weight_version = began_at};
+      Response response{.tokens = BytesOf(reply(request, request.first_response + i)),
+                        .stop_reason = StopReason::kStopToken,
+                        .weight_version = began_at};
       response.tokens.push_back(kEnd);
       if (!request.synthetic_lengths.empty()) response.tokens.resize(request.synthetic_lengths.at(i));
       if (std::ssize(response.tokens) > request.max_new_tokens) {
@@ -61,10 +89,16 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
       response.log_probs.assign(response.tokens.size(), log_prob(began_at));
       group.responses.push_back(response);
     }
-    return group;
+    if (request.converses) {
+      const Tokens& written = group.responses[0].tokens;
+      request.history.insert(request.history.end(), written.begin(), written.end());
+      listening[{request.id, request.first_response}] = {request, began_at};
+    }
+    return {group};
   }
 
   void UpdateWeights() override {
+    const std::lock_guard lock(mutex_);
     if (takes_weights) generator_version = version;
     sent_versions.push_back(version);
   }
@@ -145,6 +179,7 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
   std::vector<std::vector<GroupRequest>> submitted;
   std::vector<int32_t> sent_versions;
   std::vector<Update> updates;
+  std::map<std::pair<uint64_t, int32_t>, std::pair<GroupRequest, int32_t>> listening;  // Conversations, between turns.
 
  private:
   struct Reference final : ScoringGroup {
@@ -163,6 +198,7 @@ class FakeGroups final : public TrainingGroup, public GenerationGroup {
   }
 
   Reference reference_{*this};
+  std::mutex mutex_;                                       // For generation, which a second thread may drive.
   std::vector<std::pair<GroupRequest, int32_t>> waiting_;  // With the generator's version when each came.
 };
 

@@ -3,10 +3,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <future>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "algorithms/algorithm.h"
+#include "algorithms/logs/sample_log.h"
+#include "algorithms/rollouts/prompt_data.h"
 #include "algorithms/rollouts/rollout.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -20,6 +23,7 @@ using ::testing::DoubleEq;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
 using ::testing::ThrowsMessage;
 using Overrides = std::vector<std::string>;
 
@@ -47,6 +51,7 @@ class RolloutAlgorithms : public ::testing::Test {
   }
 
   void Start(const std::string& algorithm, Overrides overrides) {
+    algorithm_.reset();
     const Json rows{{"dataset_name", "ResponseDataset"}, {"data_path", folder_.PathOf("rows.jsonl")}};
     const Json model{{"model_name", folder_.PathOf("model")}};
     Json recipe{{"env", {{"math", {{"math_verify_impl", "last_number"}}}}}};
@@ -63,7 +68,11 @@ class RolloutAlgorithms : public ::testing::Test {
       if (algorithm == "distillation") recipe["teacher"] = model;
     }
     for (std::string& setting : overrides) setting.insert(0, "++");
-    job_ = PrepareJob(ParseJobConfig(recipe.dump(), overrides), [](const std::string& /*line*/) {});
+    job_ = PrepareJob(ParseJobConfig(recipe.dump(), overrides),
+                      [this](const std::string& line) { shown_ += line + "\n"; });
+    auto data = std::make_shared<PromptData>(job_.DataAs<PromptData>());
+    for (const auto& [name, environment] : stand_ins_) data->environments.at(name) = environment;
+    job_.data = data;
 
     Groups groups = fake_.groups();
     groups.value = job_.config.value ? &critic_ : nullptr;
@@ -80,6 +89,8 @@ class RolloutAlgorithms : public ::testing::Test {
   const Batch& Trained() const { return fake_.updates.back().batch; }
 
   ByteModelFolder folder_;
+  std::map<std::string, std::shared_ptr<Environment>> stand_ins_;  // For the job's own, by name.
+  std::string shown_;
   FakeGroups fake_;
   FakeGroups critic_;
   Timings timings_{fake_.clock};
@@ -227,6 +238,298 @@ TEST_F(RolloutAlgorithms, EvaluationDoesNotSaveOverAModelsConfig) {
               HasSubstr("would be replaced"));
   EXPECT_THAT(Refusal([&] { Start("eval", {"eval.save_path=" + folder_.PathOf("rows.jsonl")}); }),
               HasSubstr("cannot make"));
+}
+
+// Answers by a function, on the caller's thread.
+class ScriptedEnvironment final : public Environment {
+ public:
+  void Step(Conversation conversation, Answer answer) override {
+    const std::lock_guard lock(mutex_);
+    asked.push_back(conversation);
+    script(conversation, std::move(answer));
+  }
+  void Abandon(uint64_t conversation) override {
+    const std::lock_guard lock(mutex_);
+    abandoned.push_back(conversation);
+  }
+  bool MayContinue() const override { return true; }
+  std::vector<std::string> StopStrings() const override { return {"first"}; }
+  bool WantsTokens() const override { return true; }
+
+  void AnswerWith(const std::function<Feedback(const Conversation&)>& judge) {
+    script = [judge](const Conversation& conversation, const Answer& answer) { answer(judge(conversation)); };
+  }
+
+  std::function<void(const Conversation&, Answer)> script;
+  std::vector<Conversation> asked;
+  std::vector<uint64_t> abandoned;
+
+ private:
+  std::mutex mutex_;
+};
+
+Feedback Say(const std::string& text, float reward = 0) {
+  return {.reward = reward, .observation = {.messages = {{"environment", text}}}, .terminated = false};
+}
+
+Tokens Ids(std::string_view text) {
+  Tokens tokens = BytesOf(text);
+  std::ranges::replace(tokens, '$', kEnd);
+  return tokens;
+}
+
+// The model says "a" in the first response to a prompt and "bb" in the others, in every turn. Prompts have 20 tokens.
+class Conversations : public RolloutAlgorithms {
+ protected:
+  Conversations() {
+    stand_ins_["math"] = tool_;
+    fake_.reply = [](const GroupRequest& /*request*/, int index) { return index == 0 ? "a" : "bb"; };
+    tool_->AnswerWith([](const Conversation& conversation) {
+      return conversation.turn == 0 ? Say("ok") : Feedback{.reward = conversation.AssistantText() == "aa" ? 1.0F : 0};
+    });
+  }
+
+  const std::shared_ptr<ScriptedEnvironment> tool_ = std::make_shared<ScriptedEnvironment>();
+};
+
+TEST_F(Conversations, OnlyTheModelsTurnsAreTrainedOnAndTheirRewardsAddUp) {
+  tool_->AnswerWith([](const Conversation& conversation) {
+    if (conversation.turn == 1) return Feedback{.reward = 1, .reward_parts = {{"reward/x", 2}}};
+    Feedback feedback = Say("ok", 0.25);
+    feedback.reward_parts["reward/x"] = 1;
+    return feedback;
+  });
+  Start("grpo", {"grpo.max_rollout_turns=5"});
+  const Report report = Step();
+
+  const Batch first = Trained().Slice(0, 1);
+  const float drawn = FakeGroups::kGenerationLogProb;
+  EXPECT_EQ(first.samples[0].tokens, Ids("a$oka$"));
+  EXPECT_THAT(first.per_token.at(column::kTokenMask), ElementsAre(1, 1, 0, 0, 1, 1));
+  EXPECT_THAT(first.per_token.at(column::kGenerationLogProb), ElementsAre(drawn, drawn, 0, 0, drawn, drawn));
+  EXPECT_EQ(fake_.updates[0].denominators.tokens, 20);
+  for (const auto& [name, value] : Metrics{{"reward", 1.25},
+                                           {"reward/x", 3},
+                                           {"total_turns", 8},
+                                           {"max_turns_per_sample", 2},
+                                           {"mean_gen_tokens_per_sample", 5},
+                                           {"mean_env_tokens_per_sample", 2},
+                                           {"mean_total_tokens_per_sample", 7},
+                                           {"total_num_tokens", 108},
+                                           {"natural_termination_rate", 1},
+                                           {"max_turns_reached_rate", 0}}) {
+    EXPECT_EQ(report.metrics.at(name), value) << name;
+  }
+  EXPECT_THAT(fake_.listening, IsEmpty());
+  EXPECT_THAT(tool_->abandoned, IsEmpty());
+
+  WriteSampleLog(*report.rollout, folder_.path() / "samples.jsonl", 1 << 20);
+  const std::string log = ReadText(folder_.path() / "samples.jsonl");
+  const Json line = Json::parse(log.substr(0, log.find('\n')));
+  EXPECT_EQ(line["content"], Json::array({"<|begin|>user: 1\nassistant: ", "a", "ok", "a"}));
+  EXPECT_EQ(line["messages"][2], Json({{"role", "environment"}, {"content", "ok"}}));
+  EXPECT_EQ(line["turns"], 2);
+}
+
+TEST_F(Conversations, TheEnvironmentGetsItsStateBackAndSetsTheStopStrings) {
+  std::vector<std::string> stops;
+  fake_.reply = [&](const GroupRequest& request, int index) {
+    if (request.id == 0 && index == 0) stops.push_back(request.stop_strings.at(0));
+    return "a";
+  };
+  tool_->AnswerWith([](const Conversation& conversation) {
+    Feedback feedback = Say("?");
+    if (conversation.turn != 1) return feedback;
+    feedback.state = std::make_shared<const Json>(conversation.id);
+    feedback.stop_strings = {{"later"}};
+    return feedback;
+  });
+  Start("grpo", {"grpo.max_rollout_turns=4"});
+  Step();
+
+  EXPECT_THAT(stops, ElementsAre("first", "first", "later", "later"));
+  ASSERT_EQ(tool_->asked.size(), 16);
+  for (const Conversation& asked : tool_->asked) {
+    EXPECT_EQ(asked.state ? *asked.state : Json(), asked.turn < 2 ? Json() : Json(asked.id));
+    EXPECT_EQ(std::ssize(asked.messages), 2 + (2 * asked.turn));
+    EXPECT_EQ(asked.token_ids, Ids(std::string_view("a$?a$?a$?a$").substr(0, 2 + (3 * asked.turn))));
+    EXPECT_EQ(asked.row->at("input"), asked.ground_truth);
+  }
+}
+
+TEST_F(Conversations, TheTemplateWritesMessagesAndExactlyOneNewlineFollowsTheModelsEndOfTurn) {
+  tool_->AnswerWith([](const Conversation& /*conversation*/) {
+    return Feedback{.observation = {.raw = false, .messages = {{"tool", "7"}}}, .terminated = false};
+  });
+  const std::string chat_ml =
+      "policy.tokenizer.chat_template=" +
+      folder_
+          .Write("chat.jinja",
+                 "{% for m in messages %}{{ m.role[0] + ':' + m.content + '<|end|>\\n' }}{% endfor %}"
+                 "{% if add_generation_prompt %}a:{% endif %}")
+          .string();
+  Start("grpo", {"grpo.max_rollout_turns=2", chat_ml, "policy.generation.max_new_tokens=2"});
+  Step();
+  EXPECT_EQ(Trained().samples[0].tokens, Ids("a$\nt:7$\na:a$"));
+  EXPECT_EQ(Trained().samples[1].tokens, Ids("bb$\nt:7$\na:bb"));  // Cut off, so the template closes it.
+  EXPECT_THAT(Trained().Slice(1, 2).per_token.at(column::kTokenMask),
+              ElementsAre(1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1));
+}
+
+TEST_F(Conversations, TheTurnLimitIsNoTruncationAndTheEnvironmentIsTold) {
+  tool_->AnswerWith([](const Conversation& /*conversation*/) { return Say("ok", 1); });
+  Start("grpo", {"grpo.max_rollout_turns=3"});
+  const Metrics metrics = Step().metrics;
+  EXPECT_EQ(Trained().samples[0].tokens, Ids("a$oka$oka$"));
+  EXPECT_EQ(std::tuple(metrics.at("reward"), metrics.at("max_turns_reached_rate"), metrics.at("truncation_rate")),
+            std::tuple(3, 1, 0));
+  EXPECT_THAT(tool_->abandoned, ::testing::UnorderedElementsAre(0, 1, 2, 3));
+  EXPECT_THAT(fake_.listening, IsEmpty());
+  EXPECT_EQ(shown_, "");
+
+  Start("grpo", {});
+  Step();
+  EXPECT_FALSE(fake_.submitted.back().at(0).converses);
+  EXPECT_THAT(shown_, HasSubstr("grpo.max_rollout_turns is 1"));
+}
+
+TEST_F(Conversations, NoSamplePassesTheLengthLimitOrEndsWithAnObservation) {
+  for (int limit = 21; limit < 36; ++limit) {
+    tool_->AnswerWith([](const Conversation& /*conversation*/) { return Say("ok"); });
+    Start("grpo", {"grpo.max_rollout_turns=99", "policy.max_total_sequence_length=" + std::to_string(limit)});
+    EXPECT_EQ(Step().metrics.at("truncation_rate"), 1);
+    Tokens expected = Ids(std::string_view("a$oka$oka$oka$oka$").substr(0, limit - 20));
+    while (expected.back() == 'o' || expected.back() == 'k') expected.pop_back();
+    EXPECT_EQ(Trained().samples[0].tokens, expected) << limit;
+    EXPECT_THAT(fake_.listening, IsEmpty());
+  }
+}
+
+TEST_F(Conversations, NoneWaitsForAnother) {
+  // The first is answered only once all the others have had their last turn.
+  Environment::Answer held;
+  int ended = 0;
+  tool_->script = [&](const Conversation& conversation, const Environment::Answer& answer) {
+    if (conversation.id == 0 && conversation.turn == 0) {
+      held = answer;
+    } else {
+      answer(conversation.turn == 4 ? Feedback{} : Say("ok"));
+      ended += conversation.turn == 4 ? 1 : 0;
+    }
+    if (ended == 3 && held) std::exchange(held, nullptr)(Say("ok"));
+  };
+  fake_.pick = [](size_t /*waiting*/) { return 0; };
+  Start("grpo", {"grpo.max_rollout_turns=9"});
+  EXPECT_EQ(Step().metrics.at("total_turns"), 20);
+}
+
+TEST_F(Conversations, ThoseOfALaterStepGoOnWhileThisOneTrains) {
+  std::vector<Environment::Answer> held;
+  std::promise<void> all_held;
+  std::promise<void> all_ended;
+  int ended = 0;
+  tool_->script = [&](const Conversation& conversation, const Environment::Answer& answer) {
+    if (conversation.id >= 4 && conversation.turn == 0) {
+      held.push_back(answer);
+      if (held.size() == 4) all_held.set_value();
+      return;
+    }
+    answer(conversation.turn == 2 ? Feedback{} : Say("ok"));
+    if (conversation.turn == 2 && ++ended == 8) all_ended.set_value();
+  };
+  fake_.pick = [](size_t /*waiting*/) { return 0; };
+  fake_.after_update = [&] {
+    all_held.get_future().wait();
+    for (const Environment::Answer& answer : held) answer(Say("ok"));
+    all_ended.get_future().wait();
+  };
+  Start("grpo", {"grpo.max_rollout_turns=3", "grpo.async_grpo.enabled=true",
+                 "loss_fn.use_importance_sampling_correction=true"});
+  Step(1);
+  fake_.after_update = [] {};
+  const Metrics metrics = Step(2).metrics;
+  EXPECT_EQ(std::pair(metrics.at("total_turns"), metrics.at("avg_trajectory_age")), std::pair(12.0, 1.0));
+}
+
+TEST_F(Conversations, PpoDistillationAndEvaluationTakeTurnsToo) {
+  Start("ppo", {"ppo={max_rollout_turns:2,ppo_epochs:1,reward_scaling:{enabled:false}}",
+                "ppo.adv_estimator={gae_lambda:1,gae_gamma:0.5,normalize_advantages:false}"});
+  Step();
+  EXPECT_THAT(Trained().Slice(0, 1).per_token.at(column::kReturn), ElementsAre(0.125, 0.25, 0, 0, 0.5, 1));
+
+  Start("distillation", {"distillation.max_rollout_turns=2"});
+  Step();
+  EXPECT_THAT(Trained().Slice(0, 1).per_token.at(column::kTokenMask), ElementsAre(1, 1, 0, 0, 1, 1));
+
+  Start("eval", {"eval.max_rollout_turns=2", "eval.save_path=" + folder_.PathOf("saved")});
+  EXPECT_DOUBLE_EQ(Validate().metrics.at("score"), 1.0 / 3);
+  EXPECT_EQ(ReadJson(folder_.path() / "saved/evaluation_data.json")[0]["message_log"].size(), 4);
+}
+
+TEST_F(Conversations, AFailureIsMaskedCountedShownAndLeftOutOfTheBaseline) {
+  tool_->AnswerWith([](const Conversation& conversation) {
+    if (conversation.turn == 0) return Say("ok", 5);
+    if (conversation.id == 2) return Feedback{.failure = "it crashed"};
+    return Feedback{.reward = static_cast<float>(conversation.id % 3)};
+  });
+  Start("grpo", {"grpo={max_rollout_turns:2,num_generations_per_prompt:3,normalize_rewards:false}",
+                 "policy.train_global_batch_size=6"});
+  const Metrics metrics = Step().metrics;
+
+  EXPECT_THAT(Trained().per_sample.at(column::kSampleMask), ElementsAre(1, 1, 0, 1, 1, 1));
+  std::vector<float> advantages(6);
+  for (size_t i = 0; i < 6; ++i) advantages[i] = Trained().Slice(i, i + 1).per_token.at(column::kAdvantage)[0];
+  EXPECT_THAT(advantages, ElementsAre(-1, 1, 0, -1.5, 0, 1.5));
+  EXPECT_DOUBLE_EQ(metrics.at("reward"), 5.8);
+  EXPECT_EQ(metrics.at("num_environment_failures"), 1);
+  EXPECT_THAT(shown_, AllOf(HasSubstr("env.math failed on 1 of 6"), HasSubstr("rows.jsonl:1: it crashed")));
+  EXPECT_THAT(fake_.listening, IsEmpty());
+}
+
+TEST_F(Conversations, AFailureDoesNotMakeAGroupsRewardsDiffer) {
+  tool_->AnswerWith([](const Conversation& conversation) {
+    return conversation.id == 0 ? Feedback{.failure = "NaN"} : Feedback{.reward = conversation.id == 2 ? 0 : 1.0F};
+  });
+  Start("grpo", {"grpo={use_dynamic_sampling:true,num_prompts_per_step:1}", "policy.train_global_batch_size=2"});
+  EXPECT_EQ(Step().rollout->prompts.at(0).row->ground_truth, "2");
+}
+
+TEST_F(Conversations, ARewardThatKeepsFailingStopsTheJobWithoutWaitingForTheRest) {
+  tool_->script = [](const Conversation& conversation, const Environment::Answer& answer) {
+    if (conversation.id > 0) answer({.failure = "no such column"});
+  };
+  Start("grpo", {});
+  EXPECT_THAT([&] { Step(); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("env.math keeps failing: on 3 of 4"), HasSubstr("no such column"),
+                                         HasSubstr("grpo.max_environment_failure_rate"))));
+  EXPECT_THAT(fake_.updates, IsEmpty());
+}
+
+TEST_F(Conversations, EachRowHasItsOwnEnvironmentAndARareOneCannotFailUnnoticed) {
+  const auto set = [&](const std::string& name, const std::string& rows, const char* environment) {
+    folder_.Write(name, rows);
+    return "{dataset_name:ResponseDataset,env_name:" + (environment + (",data_path:" + folder_.PathOf(name))) + "}";
+  };
+  const std::string row = "{\"input\": \"a\", \"output\": \"a\"}\n";
+  const std::string rare = set("rare.jsonl", row, "math");
+  const std::string usual = set("usual.jsonl", row + row + row, "code_jaccard");
+  const std::string both = rare + "," + usual;
+  const std::string sets = both + "," + both + "," + both;
+  tool_->AnswerWith([](const Conversation& /*conversation*/) { return Feedback{.failure = "down"}; });
+  Start("grpo", {"data.train=[" + sets + "]", "grpo.num_prompts_per_step=4", "policy.train_global_batch_size=8"});
+
+  const Metrics metrics = Step(1).metrics;
+  EXPECT_EQ(tool_->asked.size(), 2);
+  EXPECT_EQ(metrics.at("env/code_jaccard/reward"), 0.5);
+  Step(2);
+  EXPECT_THAT([&] { Step(3); }, ThrowsMessage<Error>(HasSubstr("env.math keeps failing: on 6 of 6")));
+}
+
+TEST_F(Conversations, GdpoRefusesARewardThatHasNoParts) {
+  stand_ins_ = {{"math_multi_reward", tool_}};
+  tool_->AnswerWith([](const Conversation& /*conversation*/) { return Feedback{.reward = 1}; });
+  Start("grpo", {"grpo.adv_estimator.name=gdpo", "data.train.env_name=math_multi_reward"});
+  EXPECT_THAT(Refusal([&] { Step(); }), HasSubstr("gdpo needs a reward with named parts"));
 }
 
 }  // namespace

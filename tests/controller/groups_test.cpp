@@ -17,6 +17,7 @@ namespace reins {
 namespace {
 
 namespace fs = std::filesystem;
+using ::testing::_;
 using ::testing::ElementsAre;
 using testing::FakeEngine;
 using ::testing::HasSubstr;
@@ -161,15 +162,39 @@ class GroupsTest : public testing::ProcessTest {
   Groups Start(const Shape& shape = {}) {
     site_.reset();
     next_id_ = 0;
+    finished_.clear();
     site_ = std::make_unique<Site>(shape);
     const Groups groups = site_->View();
     groups.generation->UpdateWeights();
     return groups;
   }
 
-  static GeneratedGroup Generate(const Groups& groups, TokenId first_token) {
+  GeneratedGroup Next(const Groups& groups) {
+    while (finished_.empty()) {
+      std::ranges::move(groups.generation->TakeFinished(testing::kPatient), std::back_inserter(finished_));
+    }
+    GeneratedGroup group = std::move(finished_.front());
+    finished_.pop_front();
+    return group;
+  }
+
+  // The traces of that many turns of conversations, by request and response.
+  std::map<std::pair<uint64_t, int32_t>, Tokens> Turns(const Groups& groups, size_t count) {
+    std::map<std::pair<uint64_t, int32_t>, Tokens> traces;
+    while (traces.size() < count) {
+      const GeneratedGroup turn = Next(groups);
+      traces[{turn.id, turn.first_response}] = turn.responses.at(0).tokens;
+    }
+    return traces;
+  }
+
+  static GroupRequest Conversing(uint64_t id) {
+    return {.id = id, .prompt = {FakeEngine::kTrace, 1}, .responses = 2, .converses = true};
+  }
+
+  GeneratedGroup Generate(const Groups& groups, TokenId first_token) {
     groups.generation->Submit({{.prompt = {first_token}, .max_new_tokens = 5}});
-    return groups.generation->Next();
+    return Next(groups);
   }
 
   // Each group takes that many decode steps.
@@ -181,10 +206,10 @@ class GroupsTest : public testing::ProcessTest {
     groups.generation->Submit(requests);
   }
 
-  static std::map<uint64_t, Trace> Collect(const Groups& groups, size_t count) {
+  std::map<uint64_t, Trace> Collect(const Groups& groups, size_t count) {
     std::map<uint64_t, Trace> traces;
     while (traces.size() < count) {
-      const GeneratedGroup group = groups.generation->Next();
+      const GeneratedGroup group = Next(groups);
       const Response& response = group.responses.at(0);
       const Trace trace{response.tokens.at(0), response.tokens.at(1), response.tokens.at(2), response.weight_version};
       EXPECT_TRUE(traces.emplace(group.id, trace).second);
@@ -215,6 +240,7 @@ class GroupsTest : public testing::ProcessTest {
 
   std::unique_ptr<Site> site_;
   uint64_t next_id_ = 0;
+  std::deque<GeneratedGroup> finished_;
 };
 
 TEST_F(GroupsTest, GeneratesUntilAStopToken) {
@@ -234,7 +260,7 @@ TEST_F(GroupsTest, RequestsInManyChunksReachTheEngineTogether) {
   groups.generation->Submit(requests);
 
   for (int waiting = 300; waiting > 0; --waiting) {
-    const GeneratedGroup group = groups.generation->Next();
+    const GeneratedGroup group = Next(groups);
     ASSERT_EQ(group.id, waiting - 1);
     ASSERT_THAT(group.responses.at(0).log_probs, ElementsAre(-waiting));
   }
@@ -330,7 +356,7 @@ TEST_F(GroupsTest, BadInputStaysBadInput) {
   EXPECT_THAT([&] { Start({.value_weights = "nowhere"}); }, ThrowsMessage<InputError>("nowhere has no weights"));
   const Groups groups = Start();
   groups.generation->Submit({{}});
-  EXPECT_THAT([&] { groups.generation->Next(); }, ThrowsMessage<InputError>("a prompt is empty"));
+  EXPECT_THAT([&] { Next(groups); }, ThrowsMessage<InputError>("a prompt is empty"));
 }
 
 TEST_F(GroupsTest, ADeviceFailureIsTransientAndArrivesHoweverLongItsMessage) {
@@ -486,7 +512,7 @@ TEST_F(GroupsTest, AStuckGeneratorIsGivenUpAndTheJobWaitsForAnotherWithoutStalli
     while (site_->roster().Starved() < Seconds(3)) std::this_thread::sleep_for(Seconds(0.01));
     site_->roster().End("enough");
   });
-  EXPECT_THAT([&] { groups.generation->Next(); }, ThrowsMessage<TransientError>("enough"));
+  EXPECT_THAT([&] { Next(groups); }, ThrowsMessage<TransientError>("enough"));
   EXPECT_THAT(site_->AwaitState([](const auto&) { return true; }).given_up(0).how(), HasSubstr("no progress"));
 }
 
@@ -514,6 +540,46 @@ TEST_F(GroupsTest, GeneratorsJoinAtAnUpdateAndLeaveWhenTheyAreDone) {
   site_->Signal(1, SIGCONT);
   EXPECT_EQ(Collect(groups, 1).begin()->second.worker, 1);
   EXPECT_THAT(site_->AwaitState([](const auto& own) { return own.retired_size() > 0; }).retired(), ElementsAre(1));
+}
+
+TEST_F(GroupsTest, AConversationStaysWithTheTensorGroupThatHasItsCache) {
+  const Groups groups = Start({.trainers = 4, .tensor = 2});
+  groups.generation->Submit({Conversing(0), Conversing(1)});
+  for (int32_t history = 0; history < 50; history += 5) {
+    for (const auto& [key, trace] : Turns(groups, 4)) {
+      EXPECT_THAT(trace, ElementsAre(2 * key.first, _, 0, history));
+      groups.generation->Continue({{key.first, key.second, {9}, history < 45 ? 1 : 0}});
+    }
+  }
+  EXPECT_THAT(groups.policy->Score({.prompts = {{1}}, .samples = {{0, {3}}}}), ElementsAre(-3));
+  groups.generation->Interrupt();
+  EXPECT_TRUE(groups.generation->TakeFinished(std::chrono::hours(1)).empty());
+}
+
+TEST_F(GroupsTest, TheConversationsOfADeadGeneratorGoOnElsewhereFromTheirLastTurn) {
+  const Groups groups = Start({.generators = 2});
+  groups.generation->Submit({Conversing(0)});
+  const int32_t host = Turns(groups, 2).begin()->second.at(0);
+  site_->Signal(host, SIGSTOP);
+  groups.generation->Continue({{0, 0, {9}, 1}});
+  site_->Signal(host, SIGKILL);
+  site_->Mark(host, Listed::LOST);
+  EXPECT_THAT(Turns(groups, 1).at({0, 0}), ElementsAre(3 - host, _, 0, 5));
+  groups.generation->Continue({{0, 1, {9, 9}, 1}});
+  EXPECT_THAT(Turns(groups, 1).at({0, 1}), ElementsAre(3 - host, _, 0, 6));
+}
+
+TEST_F(GroupsTest, AConversationKeepsItsWeightsUnlessUpdatesAreInFlight) {
+  for (const bool in_flight : {false, true}) {
+    const Groups groups = Start({.generators = 1, .async = true, .in_flight = in_flight});
+    groups.generation->Submit({Conversing(99)});
+    Turns(groups, 2);
+    Train(groups, 7);
+    groups.generation->Continue({{99, 0, {9}, 1}, {99, 1}});
+    EXPECT_THAT(Turns(groups, 1).at({99, 0}), ElementsAre(1, _, in_flight ? 7 : 0, 5));
+    groups.generation->Continue({{99, 0}});
+    EXPECT_THAT(WorkersWith(groups, 7), ElementsAre(1));
+  }
 }
 
 TEST_F(GroupsTest, ARequestThatNoGeneratorWouldTakeFailsTheJob) {

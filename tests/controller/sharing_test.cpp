@@ -119,9 +119,9 @@ TEST(Dealer, HoldsGroupsUntilThereIsRoomAndThenDealsTheUrgentAndTheOrphanedFirst
 
   dealer.Add(Requests(100, 1, /*urgent=*/true));
   dealer.Report(0, 1, 0);
-  dealer.Finish(0, 0);
+  dealer.Finish(0, {0});
   EXPECT_EQ(dealer.RemoveReplica(0), 1);
-  EXPECT_FALSE(dealer.Finish(0, 2));
+  EXPECT_FALSE(dealer.Finish(0, {2}));
   EXPECT_THAT(Deal(dealer), IsEmpty());
   dealer.Report(1, 2, 0);
   EXPECT_THAT(Deal(dealer), ElementsAre(Pair(1, ElementsAre(100, 2))));
@@ -136,6 +136,113 @@ TEST(Dealer, KeepsAShareForAReplicaThatIsClosedForAWhile) {
   EXPECT_THAT(Deal(dealer), ElementsAre(Pair(0, ElementsAre(0, 1))));
   dealer.SetOpen(1, true);
   EXPECT_THAT(Deal(dealer), ElementsAre(Pair(1, ElementsAre(2, 3))));
+}
+
+// Replicas that come and go, and keep each conversation's history as an engine would. In turn t the model writes {t}
+// and the environment {-1}.
+class Conversing {
+ public:
+  static constexpr int kTurns = 3;
+
+  explicit Conversing(int groups) {
+    for (int i = 0; i < 2; ++i) Join();
+    std::vector<GroupRequest> requests = Requests(0, groups);
+    for (GroupRequest& request : requests) request = {.id = request.id, .responses = 2, .converses = true};
+    dealer_.Add(requests);
+  }
+
+  void Play(size_t choice, bool may_lose) {
+    for (const Dealer::Hand& hand : dealer_.Deal()) Take(hand);
+    const auto replica = std::next(replicas_.begin(), static_cast<int64_t>(choice / 8 % replicas_.size()));
+    if (choice % 8 < 3) {
+      Write(replica->first, replica->second);
+    } else if (choice % 8 < 6) {
+      Observe();
+    } else if (choice % 8 == 6) {
+      dealer_.Delivered(replica->first);
+    } else if (may_lose) {
+      dealer_.RemoveReplica(replica->first);
+      replicas_.erase(replica);
+      Join();
+    }
+  }
+
+  int ended() const { return ended_; }
+  bool Empty() const {
+    return std::ranges::all_of(
+        replicas_, [&](const auto& entry) { return dealer_.IsDrained(entry.first) && entry.second.histories.empty(); });
+  }
+
+ private:
+  using Key = std::pair<uint64_t, int32_t>;
+  struct Replica {
+    std::map<Key, Tokens> histories;
+    std::deque<Key> writing;
+    int64_t written = 0;
+  };
+
+  void Join() {
+    replicas_[joined_];
+    dealer_.AddReplica(joined_++, 3);
+  }
+
+  void Take(const Dealer::Hand& hand) {
+    Replica& replica = replicas_.at(hand.replica);
+    for (const GroupRequest& request : hand.requests) {
+      for (int32_t i = 0; i < request.responses; ++i) {
+        const Key key = replica.writing.emplace_back(request.id, request.first_response + i);
+        RC_ASSERT(replica.histories.emplace(key, request.history).second);
+      }
+    }
+    for (const NextTurn& turn : hand.turns) {
+      Tokens& history = replica.histories.at({turn.id, turn.response});
+      history.insert(history.end(), turn.observation.begin(), turn.observation.end());
+      if (turn.Ends()) replica.histories.erase({turn.id, turn.response});
+      if (!turn.Ends()) replica.writing.emplace_back(turn.id, turn.response);
+    }
+  }
+
+  void Write(int32_t id, Replica& replica) {
+    if (replica.writing.empty()) return;
+    const Key key = replica.writing.front();
+    replica.writing.pop_front();
+    Tokens& history = replica.histories.at(key);
+    const Tokens whole{0, -1, 1, -1};
+    const int32_t turn = turns_[key]++;
+    RC_ASSERT(history == Tokens(whole.begin(), whole.begin() + (int64_t{2} * turn)));
+    history.push_back(turn);
+    dealer_.Report(id, ++replica.written, 0);
+    RC_ASSERT(dealer_.Finish(id, {key.first, {{.tokens = {turn}}}, key.second}));
+    asked_.push_back(key);
+  }
+
+  void Observe() {
+    if (asked_.empty()) return;
+    const Key key = asked_.back();
+    asked_.pop_back();
+    const bool ends = turns_[key] == kTurns;
+    ended_ += ends ? 1 : 0;
+    dealer_.Continue({{key.first, key.second, {-1}, ends ? 0 : 1}});
+  }
+
+  Dealer dealer_{/*in_rounds=*/true};
+  std::map<int32_t, Replica> replicas_;
+  std::map<Key, int32_t> turns_;
+  std::vector<Key> asked_;
+  int32_t joined_ = 0;
+  int ended_ = 0;
+};
+
+TEST(Dealer, EveryConversationGetsEachTurnOnceWithItsWholeHistoryWhicheverReplicasAreLost) {
+  EXPECT_TRUE(rc::check([] {
+    const int groups = Between(1, 6);
+    Conversing site(groups);
+    for (const uint8_t choice : *rc::gen::resize(200, rc::gen::arbitrary<std::vector<uint8_t>>())) {
+      site.Play(choice, /*may_lose=*/true);
+    }
+    for (size_t choice = 0; choice < 1000; ++choice) site.Play(choice, /*may_lose=*/false);
+    RC_ASSERT(site.ended() == 2 * groups && site.Empty());
+  }));
 }
 
 // Group i takes lengths[i] rounds. Replicas play their hands in the order of `turns`, and then in a ring.

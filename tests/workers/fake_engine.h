@@ -20,7 +20,8 @@ class FakeEngine final : public Engine {
  public:
   // As the first token of a prompt, each makes the decode step or the call on a batch do what it says.
   enum Fault : int8_t { kThrow = -1, kNeverFinish = -2, kRefuse = -3, kDie = -4, kHang = -5 };
-  // A prompt {kTrace, n} takes n decode steps. Its responses are {device, decode step, the policy's state}.
+  // A prompt {kTrace, n} takes n decode steps. Its responses are {device, decode step, the policy's state}, and in a
+  // conversation also the length of its history.
   static constexpr TokenId kTrace = -6;
 
   explicit FakeEngine(StopRule stop_rule, EngineSettings settings = {}, Seat seat = {})
@@ -37,6 +38,16 @@ class FakeEngine final : public Engine {
     CheckThread();
     if (request.prompt.empty()) throw InputError("a prompt is empty");
     waiting_.push_back(std::move(request));
+  }
+
+  void Continue(NextTurn turn) override {
+    CheckThread();
+    auto listener = listening_.extract({turn.id, turn.response});
+    REINS_CHECK(!listener.empty());
+    if (turn.Ends()) return;
+    Tokens& history = listener.mapped().history;
+    history.insert(history.end(), turn.observation.begin(), turn.observation.end());
+    waiting_.push_back(std::move(listener.mapped()));
   }
 
   bool Generating() const override { return !waiting_.empty(); }
@@ -56,7 +67,7 @@ class FakeEngine final : public Engine {
     GeneratedGroup group{request.id};
     for (int index = 0; index < request.responses; ++index) group.responses.push_back(Respond(request, index));
     waiting_.pop_back();
-    return {group};
+    return request.converses ? SplitIntoTurns(request, group) : std::vector{group};
   }
 
   bool AllAgree(bool yes) override { return AllSay(yes ? "yes" : "no", settings_.layouts.policy.tensor) && yes; }
@@ -184,6 +195,19 @@ class FakeEngine final : public Engine {
     return link.name + "/weights/" + std::to_string(transfers_[link.name]++);
   }
 
+  std::vector<GeneratedGroup> SplitIntoTurns(const GroupRequest& request, const GeneratedGroup& group) {
+    std::vector<GeneratedGroup> turns;
+    int32_t number = request.first_response;
+    for (const Response& response : group.responses) {
+      GroupRequest& own = listening_[{request.id, number}] = request;
+      own.responses = 1;
+      own.first_response = number;
+      own.history.insert(own.history.end(), response.tokens.begin(), response.tokens.end());
+      turns.push_back({request.id, {response}, number++});
+    }
+    return turns;
+  }
+
   Response Respond(const GroupRequest& request, int index) const {
     Response response;
     std::optional<StopReason> stop;
@@ -196,6 +220,7 @@ class FakeEngine final : public Engine {
     response.weight_version = version_;
     if (request.prompt[0] == kTrace) {
       response.tokens = {seat_.device, static_cast<TokenId>(decode_steps_), static_cast<TokenId>(policy_weight_)};
+      if (request.converses) response.tokens.push_back(static_cast<TokenId>(request.history.size()));
     }
     return response;
   }
@@ -206,6 +231,7 @@ class FakeEngine final : public Engine {
   Seat seat_;
   MemoryPlan plan_{.cache_pages = 64, .decode_rows = 8};
   std::vector<GroupRequest> waiting_;
+  std::map<std::pair<uint64_t, int32_t>, GroupRequest> listening_;
   std::map<Role, Denominators> denominators_;
   double policy_weight_ = 0;
   double value_weight_ = 0;

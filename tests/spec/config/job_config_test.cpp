@@ -221,10 +221,11 @@ TEST(JobConfig, SuggestsTheNearestKey) {
 }
 
 TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
-  Overrides overrides = {"policy.is_vlm=true", "grpo.max_rollout_turns=2"};
+  Overrides overrides = {"++policy.draft.enabled=true", "++policy.router_replay.enabled=true"};
   EXPECT_THAT(ErrorOf(overrides),
-              AllOf(HasSubstr("policy.is_vlm is true"), HasSubstr("multi-turn"),
-                    HasSubstr("To run it anyway, add: grpo.max_rollout_turns=1 policy.is_vlm=false")));
+              AllOf(HasSubstr("policy.draft.enabled is true"), HasSubstr("mixtures of experts"),
+                    HasSubstr("To run it anyway, add: "), HasSubstr(" policy.draft.enabled=false"),
+                    HasSubstr(" policy.router_replay.enabled=false")));
   overrides.emplace_back("data.train.dataset_name=avqa");
   EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("3 problems"), HasSubstr("audio")));
 }
