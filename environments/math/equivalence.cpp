@@ -4,6 +4,7 @@
 
 #include "environments/math/equations.h"
 #include "environments/math/regions.h"
+#include "environments/math/scan.h"
 
 namespace reins::math {
 namespace {
@@ -40,6 +41,9 @@ bool SameWord(const Expression& a, const Expression& b) {
   return Spell(a, first) && Spell(b, second) && first == second;
 }
 
+// Most answers and most members of long lists are whole numbers, and need no arithmetic.
+bool SameDigits(const Expression& a, const Expression& b) { return DropFront(a.text, "0") == DropFront(b.text, "0"); }
+
 int64_t Size(const Expression& expression) {
   int64_t size = 1;
   for (const Expression& operand : expression.operands) size += Size(operand);
@@ -71,6 +75,7 @@ class Comparison {
  private:
   bool Same(const Expression& truth, const Expression& answer) {
     if (!evaluator_.Spend(0) || !evaluator_.Spend(1 + ((Size(truth) + Size(answer)) / 8))) return false;
+    if (truth.IsWholeNumeral() && answer.IsWholeNumeral()) return SameDigits(truth, answer);
     if (truth == answer) return true;
     if (answer.IsEquation() && !truth.IsEquation()) return Same(truth, Result(answer));
     if (truth.IsAssignment() && !answer.IsEquation()) return Same(Result(truth), answer);
@@ -178,8 +183,7 @@ class Comparison {
   bool Repeats(const Expression& a, const Expression& b) {
     if (!evaluator_.Spend(1)) return true;
     if (a == b) return true;
-    const auto is_whole = [](const Expression& e) { return e.kind == Kind::kNumeral && !Literal(e).IsDecimal(); };
-    if (is_whole(a) && is_whole(b)) return false;  // Long lists are of these, and are compared pair by pair.
+    if (a.IsWholeNumeral() && b.IsWholeNumeral()) return SameDigits(a, b);
     return IsConstant(a) && IsConstant(b) && evaluator_.Evaluate(a).Equals(evaluator_.Evaluate(b));
   }
 

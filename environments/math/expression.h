@@ -60,6 +60,7 @@ struct Expression {
   bool IsArithmetic() const { return kind <= Kind::kMatrix; }
   bool IsScalar() const { return IsArithmetic() && shape.rows == 0; }
   bool IsCollection() const { return !IsArithmetic() && kind != Kind::kRelation; }
+  bool IsWholeNumeral() const { return kind == Kind::kNumeral && text.find('.') == std::string::npos; }
   bool IsPair() const;        // Two scalars in brackets, which may be an interval.
   bool IsEquation() const;    // With one equals sign or several.
   bool IsAssignment() const;  // An equation whose left side has only names, as x, f(x) and (x, y) do.

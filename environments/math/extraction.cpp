@@ -3,6 +3,7 @@
 #include <absl/strings/match.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "environments/math/formulas.h"
@@ -24,11 +25,29 @@ bool StartsWithAnyCase(std::string_view text, std::string_view start) {
   return absl::StartsWithIgnoreCase({text.data(), text.size()}, {start.data(), start.size()});
 }
 
-// A quick test that rules out most of a reply.
-bool MayStartCandidate(std::string_view reply, size_t at) {
-  const char c = reply[at];
-  if (at == 0 || c == '$' || c == '\\' || c == '-') return true;
-  return (c == '=' || IsWhitespace(c)) && !IsLetter(At(reply, at + 1));
+// A quick pass that rules out most of a reply. It has no branches, which prose would make hard to predict.
+std::vector<size_t> PossibleStarts(std::string_view reply) {
+  enum Role : uint8_t { kStarts = 1, kStartsBeforeNonLetter = 2, kNonLetter = 4 };
+  static constexpr auto kRoles = [] {
+    std::array<uint8_t, 256> roles{};
+    for (int c = 0; c < 256; ++c) roles[c] = IsLetter(static_cast<char>(c)) ? 0 : kNonLetter;
+    for (const char c : {'$', '\\', '-'}) roles[c] |= kStarts;
+    for (const char c : std::string_view("= \t\r\n\f\v")) roles[c] |= kStartsBeforeNonLetter;
+    return roles;
+  }();
+  std::vector<size_t> starts = {0};
+  std::array<size_t, 256> block;
+  for (size_t at = 1; at + 1 < reply.size();) {
+    size_t count = 0;
+    for (const size_t end = std::min(at + block.size(), reply.size() - 1); at < end; ++at) {
+      const unsigned next = kRoles[static_cast<unsigned char>(reply[at + 1])];
+      const unsigned wanted = kStarts | ((next & kNonLetter) != 0 ? kStartsBeforeNonLetter : 0);
+      block[count] = at;
+      count += static_cast<size_t>((kRoles[static_cast<unsigned char>(reply[at])] & wanted) != 0);
+    }
+    starts.insert(starts.end(), block.data(), block.data() + count);
+  }
+  return starts;
 }
 
 class Extractor {
@@ -36,13 +55,14 @@ class Extractor {
   explicit Extractor(std::string_view reply) : reply_(reply), formulas_(reply) {
     constexpr std::string_view kWord = "answer";
     constexpr std::string_view kFinal = "final ";
-    starts_.reserve(reply.size() / 8);
-    for (size_t at = 0; at < reply.size(); ++at) {
-      if (MayStartCandidate(reply, at)) starts_.push_back(at);
-      if ((reply[at] != 'a' && reply[at] != 'A') || !StartsWithAnyCase(reply.substr(at), kWord)) continue;
-      const bool is_final = StartsWithAnyCase(From(reply, at - kFinal.size()), kFinal);
-      cues_.push_back({at, at + kWord.size(), is_final});
-    }
+    const auto add_cue = [&](size_t rarest_letter) {
+      const size_t at = rarest_letter - kWord.find('w');
+      if (!StartsWithAnyCase(From(reply, at), kWord)) return;
+      cues_.push_back({at, at + kWord.size(), StartsWithAnyCase(From(reply, at - kFinal.size()), kFinal)});
+    };
+    ForEachPosition(reply, 'w', add_cue);
+    ForEachPosition(reply, 'W', add_cue);
+    std::ranges::sort(cues_, {}, &Cue::begin);
   }
 
   Extraction Run() && {
@@ -88,10 +108,10 @@ class Extractor {
 
   // As a search for a pattern does, these go on from the end of each match.
   template <typename Find>
-  void AddEverywhere(Find find) {
+  void AddAt(const std::vector<size_t>& starts, Find find) {
     const size_t first = rank_.size();
     size_t resume = 0;
-    for (const size_t at : starts_) {
+    for (const size_t at : starts) {
       Found found = at >= resume ? find(at) : std::nullopt;
       if (!found) continue;
       resume = found->end;
@@ -170,7 +190,7 @@ class Extractor {
     add_final(true, [&](size_t at) { return ProseAfterIs(at, prose); });
     add_final(false, [&](size_t at) { return FormulasAfterIs(at); });
     if (Found boxes = formulas_.Boxes()) {
-      AddEverywhere([&](size_t at) { return formulas_.FormulasAt(at, /*boxed=*/true); });
+      AddAt(formulas_.OpeningsBeforeBoxes(), [&](size_t at) { return formulas_.FormulasAt(at, /*boxed=*/true); });
       rank_.push_back(std::move(*boxes));
     }
   }
@@ -203,15 +223,15 @@ class Extractor {
   void AddAfterWord() { AddAfter(""); }
 
   void AddAll() {
+    const std::vector<size_t> starts = PossibleStarts(reply_);
     ProseFinder prose(reply_);
-    AddEverywhere([&](size_t at) { return prose.ArithmeticAt(at); });
-    AddEverywhere([&](size_t at) { return prose.NumberAt(at); });
-    AddEverywhere([&](size_t at) { return formulas_.FormulasAt(at); });
+    AddAt(starts, [&](size_t at) { return prose.ArithmeticAt(at); });
+    AddAt(starts, [&](size_t at) { return prose.NumberAt(at); });
+    AddAt(starts, [&](size_t at) { return formulas_.FormulasAt(at); });
   }
 
   std::string_view reply_;
   FormulaFinder formulas_;
-  std::vector<size_t> starts_;
   std::vector<Cue> cues_;
   std::vector<Candidate> rank_;  // Those that the reply presents equally clearly.
   Extraction extraction_;

@@ -26,18 +26,35 @@ size_t BracedNumberSize(std::string_view text) {
 }  // namespace
 
 FormulaFinder::FormulaFinder(std::string_view reply) : reply_(reply) {
-  for (size_t at = 0; at < reply.size(); ++at) {
-    if (reply[at] == '\n') {
-      line_ends_.push_back(at);
-    } else if (reply[at] == '$') {
-      if (At(reply, at - 1) != '\\') dollars_.push_back(at);
-      if (At(reply, at + 1) == '$') double_dollars_.push_back(at);
-    } else if (reply[at] == '\\') {
-      if (At(reply, at + 1) == ']') closing_brackets_.push_back(at);
-      if (At(reply, at + 1) == ')') closing_parentheses_.push_back(at);
-      if (reply.substr(at).starts_with(kBox)) boxes_.push_back(at);
+  ForEachPosition(reply, '\n', [&](size_t at) { line_ends_.push_back(at); });
+  ForEachPosition(reply, '$', [&](size_t at) {
+    if (At(reply, at - 1) != '\\') dollars_.push_back(at);
+    if (At(reply, at + 1) == '$') double_dollars_.push_back(at);
+  });
+  ForEachPosition(reply, '[', [&](size_t at) {
+    if (IsWhitespace(At(reply, at - 1))) bare_brackets_.push_back(at - 1);
+  });
+  ForEachPosition(reply, '\\', [&](size_t at) {
+    const char next = At(reply, at + 1);
+    if (next == '[') opening_brackets_.push_back(at);
+    if (next == ']') closing_brackets_.push_back(at);
+    if (next == '(') opening_parentheses_.push_back(at);
+    if (next == ')') closing_parentheses_.push_back(at);
+    if (next == 'b' && reply.substr(at).starts_with(kBox)) boxes_.push_back(at);
+  });
+}
+
+std::vector<size_t> FormulaFinder::OpeningsBeforeBoxes() const {
+  Positions found;
+  for (const Positions* openings :
+       {&dollars_, &double_dollars_, &bare_brackets_, &opening_brackets_, &opening_parentheses_}) {
+    for (const size_t box : boxes_) {
+      const auto after = std::ranges::lower_bound(*openings, box);
+      if (after != openings->begin() && (found.empty() || found.back() != after[-1])) found.push_back(after[-1]);
     }
   }
+  std::ranges::sort(found);
+  return found;
 }
 
 std::optional<FormulaFinder::Formula> FormulaFinder::Delimited(size_t at) const {

@@ -17,6 +17,9 @@ class FormulaFinder {
   // With `boxed`, each must have a box in it.
   std::optional<Candidate> FormulasAt(size_t at, bool boxed = false) const;
 
+  // In order, the only places where a formula with a box could start.
+  std::vector<size_t> OpeningsBeforeBoxes() const;
+
   std::optional<Candidate> Boxes() const;
 
  private:
@@ -33,7 +36,9 @@ class FormulaFinder {
   bool Append(size_t at, bool boxed, Candidate& candidate) const;
 
   std::string_view reply_;
-  Positions dollars_, double_dollars_, closing_brackets_, closing_parentheses_, line_ends_, boxes_;
+  Positions dollars_, double_dollars_, bare_brackets_;
+  Positions opening_brackets_, closing_brackets_, opening_parentheses_, closing_parentheses_;
+  Positions line_ends_, boxes_;
 };
 
 }  // namespace reins::math

@@ -32,8 +32,6 @@ Expression Node(Kind kind, List operands, std::string text = "") {
 
 Expression Numeral(std::string digits) { return {.kind = Kind::kNumeral, .text = std::move(digits)}; }
 
-bool IsWhole(const Expression& e) { return e.kind == Kind::kNumeral && e.text.find('.') == kNowhere; }
-
 // Of the result. Nothing if the operation is not one that such matrices have.
 std::optional<Expression::Shape> ShapeOf(Kind kind, const List& operands) {
   if (std::ranges::all_of(operands, &Expression::IsScalar)) return Expression::Shape{};
@@ -215,10 +213,10 @@ class Parser {
     const bool negative = TakeSigns();
     Expression term = Factor();
     while (SeesFactor() && !(is_argument && Peek().kind == Token::Kind::kFunction)) {
-      const bool after_whole = IsWhole(term) && Sees("\\frac");
+      const bool after_whole = term.IsWholeNumeral() && Sees("\\frac");
       Expression factor = Factor();
       const bool mixed = after_whole && factor.kind == Kind::kQuotient &&
-                         std::ranges::all_of(factor.operands, IsWhole) && !SeesFactor();
+                         std::ranges::all_of(factor.operands, &Expression::IsWholeNumeral) && !SeesFactor();
       term = Binary(mixed ? Kind::kSum : Kind::kProduct, std::move(term), std::move(factor));
     }
     if (Accept("%")) term = Arithmetic(Kind::kPercent, ListOf(std::move(term)));
@@ -440,6 +438,7 @@ class Parser {
 
 std::optional<Expression> Parse(std::string_view latex) {
   if (latex.size() > kMaxAnswerBytes) return std::nullopt;
+  if (!latex.empty() && std::ranges::all_of(latex, IsDigit)) return Numeral(std::string(latex));  // Most answers.
   std::vector<Token> tokens = Tokenize(latex);
   const auto has_two_signs = [](const Token& token) { return token.text == "\\pm" || token.text == "\\mp"; };
   if (std::ranges::none_of(tokens, has_two_signs)) return Parser(std::move(tokens), true).Run();

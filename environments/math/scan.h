@@ -16,7 +16,7 @@ inline char At(std::string_view text, size_t index) { return index < text.size()
 inline std::string_view From(std::string_view text, size_t index) { return text.substr(std::min(index, text.size())); }
 
 inline bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-inline bool IsLetter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+constexpr bool IsLetter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 inline bool IsWhitespace(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 inline bool IsOneOf(char c, std::string_view characters) { return characters.find(c) != kNowhere; }
 inline bool StartsCharacter(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; }
@@ -25,6 +25,12 @@ inline bool StartsCharacter(char byte) { return (static_cast<unsigned char>(byte
 inline size_t RunAt(std::string_view text, size_t index, bool (*test)(char)) {
   text = From(text, index);
   return std::ranges::find_if_not(text, test) - text.begin();
+}
+
+// Much faster than a loop over the bytes, for a character that is rare.
+template <typename Visit>
+void ForEachPosition(std::string_view text, char wanted, Visit visit) {
+  for (size_t at = text.find(wanted); at != kNowhere; at = text.find(wanted, at + 1)) visit(at);
 }
 
 // The size of the first of `choices` that the text starts with, or 0.
