@@ -12,6 +12,7 @@
 #include "data/hub/hub.h"
 #include "data/images/image_processor.h"
 #include "data/models/model_files.h"
+#include "spec/adapters.h"
 #include "spec/checkpoint.h"
 #include "spec/config/env_config.h"
 
@@ -126,6 +127,25 @@ Network OpenNetwork(const JobConfig& job, const ModelConfig& source, bool scalar
                                    network.shape.vision ? "text_config." : "", "max_position_embeddings"));
   }
   return network;
+}
+
+// Reading the config refuses only the names that no model has.
+void RequireLoraTargets(const Network& network, const TrainedModelConfig& source) {
+  if (!source.training.lora) return;
+  TrainingSettings everything = source.training;
+  everything.lora = LoraSettings{.target_modules = {"*"}};
+  std::vector<std::string> modules{"lm_head"};
+  for (const auto& [name, range] : TrainedLayout(network.shape, everything).by_name) {
+    if (name.ends_with(kLoraA)) modules.push_back(name.substr(0, name.rfind(kLoraA)));
+  }
+  const bool frozen = network.shape.vision && source.training.freeze_vision_tower;
+  for (const std::string& pattern : source.training.lora->target_modules) {
+    const LoraSettings one{.target_modules = {pattern}};
+    if (std::ranges::any_of(modules, [&](const std::string& module) { return AdaptsModule(one, module); })) continue;
+    throw ConfigError(source.key,
+                      absl::StrCat("LoRA's target_modules has \"", pattern, "\", which matches no module of ",
+                                   network.name, frozen ? " outside its frozen tower" : "", "; leave it out"));
+  }
 }
 
 fs::path TokenizerFolder(const ModelConfig& source, const Network& network) {
@@ -248,11 +268,13 @@ Model OpenModel(const JobConfig& job, ModelFiles files) {
   Model model{OpenNetwork(job, policy, /*scalar_head=*/job.algorithm == Algorithm::kRm, files)};
   if (job.bench) return model;
 
+  RequireLoraTargets(model, policy);
   model.generation_config_file = model.folder / kGenerationConfigFile;
   OpenText(policy, job.Trains() ? "policy.tokenizer.name" : "tokenizer.name", model);
   model.image_processor = OpenImageProcessor(model, policy.tokenizer);
   model.stop_token_ids = StopTokenIds(model, policy.generation);
   if (job.value) model.value = OpenCompanion(job, *job.value, /*scalar_head=*/true, files, model);
+  if (job.value) RequireLoraTargets(*model.value, *job.value);
   if (job.teacher) model.teacher = OpenCompanion(job, *job.teacher, /*scalar_head=*/false, files, model);
   if (const auto* reward = FindEnvironment<RewardModelEnvConfig>(job)) {
     model.reward = std::make_shared<Model>(OpenRewardModel(job, *reward, files));

@@ -34,17 +34,24 @@ std::vector<std::string> ReadPatterns(const Setting& list, bool megatron) {
   return patterns;
 }
 
-// In a model of any depth in use, since the model is not open yet.
+// In a model of any family and any depth in use, since the model is not open yet.
 bool MatchesSomeModule(const std::string& pattern) {
   constexpr int kLayers = 256;
   const LoraSettings lora{.target_modules = {pattern}};
   for (int layer = 0; layer < kLayers; ++layer) {
+    const auto in = [&](const char* part, const char* module) {
+      return AdaptsModule(lora, absl::StrCat("model.", part, "layers.", layer, ".", module));
+    };
     for (const char* module : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj",
                                "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}) {
-      if (AdaptsModule(lora, absl::StrCat("model.layers.", layer, ".", module))) return true;
+      if (in("", module) || in("text_model.", module)) return true;
+    }
+    for (const char* module :
+         {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.out_proj", "mlp.fc1", "mlp.fc2"}) {
+      if (in("vision_model.encoder.", module)) return true;
     }
   }
-  return AdaptsModule(lora, "lm_head");
+  return AdaptsModule(lora, "lm_head") || AdaptsModule(lora, "model.connector.modality_projection.proj");
 }
 
 void ReadModules(const Setting& section, bool megatron, LoraSettings& lora) {
@@ -54,7 +61,8 @@ void ReadModules(const Setting& section, bool megatron, LoraSettings& lora) {
   for (size_t i = 0; i < lora.target_modules.size(); ++i) {
     if (MatchesSomeModule(lora.target_modules[i])) continue;
     targets.Items()[i].Reject(
-        "no module has that name; they are q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj and lm_head");
+        "no module has that name; they are q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj and lm_head, "
+        "and in a vision-language model also out_proj, fc1, fc2 and proj");
   }
   const bool all_linear = section["match_all_linear"].IsOn();
   if (all_linear && !(lora.target_modules.empty() && lora.exclude_modules.empty())) {
