@@ -68,10 +68,10 @@ def test_json_is_the_resolved_config_alone(check, recipe):
 
 
 def test_json_shows_a_refused_recipe_too(check, recipe):
-    result = check(recipe, "policy.is_vlm=true", "--json")
+    result = check(recipe, "++policy.draft.enabled=true", "--json")
     assert result.returncode == 2
-    assert json.loads(result.stdout)["policy"]["is_vlm"] is True
-    assert "policy.is_vlm=false" in result.stderr
+    assert json.loads(result.stdout)["policy"]["draft"]["enabled"] is True
+    assert "policy.draft.enabled=false" in result.stderr
 
 
 def test_a_job_is_described_without_its_weights(check, job):

@@ -13,6 +13,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from transformers import PreTrainedTokenizerFast
 
 from tests.parity.test_tokenizer import QWEN_PATTERN
+from tests.probes import ask
 
 BOS, EOS = "<|object_ref_start|>", "<|im_end|>"
 TEMPLATES = ["qwen2_5", "llama3_1", "llama3_2", "gemma", "gemma3", "smollm3", "deepseek_r1_distill_qwen"]
@@ -167,6 +168,59 @@ def test_qwen3_without_thinking_leaves_the_empty_block_to_the_prompt(oracle, pub
     rows = [{"messages": turns("One?", "<b>1", "Two?", "2")}]
     (sample,) = oracle.samples("sft", rows, read_template(public_data, "qwen3"), *options)
     assert oracle.trained_text(sample) == ["<b>1<|im_end|>\n", "2<|im_end|>\n"]
+
+
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
+
+
+def rollout_recipe(oracle, folder, template, row):
+    (folder / "rows.jsonl").write_text(json.dumps(row))
+    (folder / "chat.jinja").write_text(template)
+    return {
+        "grpo": {"val_period": 0},
+        "policy": {"model_name": str(oracle.folder), "tokenizer": {"chat_template": str(folder / "chat.jinja")}},
+        "data": {"train": {"dataset_name": "ResponseDataset", "data_path": str(folder / "rows.jsonl")}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "role"), [("qwen2_5", "tool"), ("qwen2_5", "user"), ("llama3_1", "tool"), ("gemma3", "user")]
+)
+def test_the_turns_of_a_rollout_add_up_to_the_whole_chat(oracle, build_dir, public_data, tmp_path, name, role):
+    """Whether a reply ended with its end token, or at a stop string."""
+    template = re.sub(r"<\|eot_id\|>|<end_of_turn>", EOS, read_template(public_data, name))
+    recipe = rollout_recipe(oracle, tmp_path, template, {"input": "Weather?", "output": "1"})
+    replies = {"Let me see.": [oracle.encoder.token_to_id(EOS)], "And in Oslo?</call>": []}
+    drawn = [oracle.encoder.encode(reply).ids + end for reply, end in replies.items()]
+    observed = [{"role": role, "content": "Sun, 21 °C"}]
+    steps = [{"reply": x, "last_token": ids[-1], "observed": observed} for x, ids in zip(replies, drawn, strict=True)]
+
+    (added,) = ask(build_dir, "prompt_probe", [{"recipe": recipe, "tools": json.dumps(TOOLS), "turns": steps}])
+
+    chat = turns("Weather?") + [x for reply in replies for x in ({"role": "assistant", "content": reply}, *observed)]
+    expected = oracle.render(template, chat, tools=TOOLS, add_generation_prompt=True)
+    assert oracle.encoder.decode(added[0] + drawn[0] + added[1] + drawn[1] + added[2], False) == expected
+
+
+def test_qwen3_goes_on_after_reasoning_that_its_template_would_drop(oracle, build_dir, public_data, tmp_path):
+    recipe = rollout_recipe(oracle, tmp_path, read_template(public_data, "qwen3"), {"input": "One?", "output": "1"})
+    step = {"reply": "<think>\nHm.\n</think>\n\n1", "last_token": oracle.encoder.token_to_id(EOS)}
+    (added,) = ask(build_dir, "prompt_probe", [{"recipe": recipe, "turns": [step | {"observed": turns("Two?")}]}])
+    assert oracle.encoder.decode(added[1], False) == "\n<|im_start|>user\nTwo?<|im_end|>\n<|im_start|>assistant\n"
+
+
+@pytest.mark.parametrize("own", [None, [{"type": "function", "function": {"name": "clock"}}]])
+def test_preview_shows_a_rows_tools_or_else_its_environments(oracle, public_data, tmp_path, own):
+    template = read_template(public_data, "qwen2_5")
+    recipe = rollout_recipe(oracle, tmp_path, template, {"input": "Weather?", "tools": own})
+    recipe["data"]["train"]["env_name"] = "mine"
+    recipe["env"] = {"mine": {"command": "true", "tools": TOOLS}}
+    (tmp_path / "job.yaml").write_text(json.dumps(recipe))
+    shown = subprocess.run(
+        [oracle.reins, "preview", tmp_path / "job.yaml", "--json"], check=True, stdout=subprocess.PIPE
+    )
+    expected = oracle.render(template, turns("Weather?"), tools=own or TOOLS, add_generation_prompt=True)
+    assert json.loads(shown.stdout)["prompt"] == expected
 
 
 def test_preview_marks_what_is_trained_on(oracle):
