@@ -122,6 +122,7 @@ Number Evaluator::Compute(const Expression& expression, const Point& point) {
     return MatrixProduct(expression.operands[0], expression.operands[1], point);
   }
   std::vector<Number> values;
+  values.reserve(expression.operands.size());
   for (const Expression& operand : expression.operands) values.push_back(Evaluate(operand, point));
   if (expression.kind == Kind::kPower || expression.kind == Kind::kCall) {
     for (Number& value : values) value = Charged(std::move(value), kOperationsOfPower / 2);

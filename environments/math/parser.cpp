@@ -149,7 +149,7 @@ class Parser {
     std::string signs;
     while (true) {
       if (const auto sign = AcceptSign()) {
-        signs += *sign;
+        signs.push_back(*sign);
         sides.push_back(Sets());
       } else if (Accept("\\approx")) {
         // An estimate counts only where no exact value comes before it.
