@@ -134,6 +134,23 @@ def test_transformers_scores_an_export_as_the_job_sampled(overrides, reins, laun
         torch.testing.assert_close(log_probs(adapted, processor, samples, pictures), expected, **CLOSE)
 
 
+def test_a_second_turn_still_sees_the_picture(reins, recipe, guesser, tmp_path):
+    again = {"messages": [{"role": "user", "content": "<image>?"}]}
+    (tmp_path / "twice.py").write_text(f"def step(turn):\n    return {{'reward': 1}} if turn['turn'] else {again}\n")
+    recipe["env"] = {"twice": {"python": f"{tmp_path}/twice.py:step", "num_workers": 1}}
+    recipe["data"]["default"] = {"env_name": "twice"}
+    overrides = ("grpo={max_rollout_turns:2,max_num_steps:1}", "policy.max_total_sequence_length=64")
+    samples = read_lines(reins("run", recipe, *SHORT, *overrides).log_folder / "train_data_step1.jsonl")[::3]
+
+    model, processor = load(AutoModelForImageTextToText, guesser), load_processor(guesser)
+    for sample in samples:
+        assert "<|end|><|user|><image>?<|end|><|assistant|>" in processor.decode(sample["token_ids"])
+        assert sample["token_ids"].count(processor.image_token_id) == 20
+    expected = log_probs(model, processor, samples, pictures_in(tmp_path / "train.parquet"))
+    drawn = logged(samples, "token_loss_mask").bool()
+    torch.testing.assert_close(logged(samples, "generation_logprobs")[drawn], expected[drawn], **CLOSE)
+
+
 def test_a_frozen_tower_resumes_and_stays_frozen(reins, launch, recipe, guesser, tmp_path):
     model = shutil.copytree(guesser, tmp_path / "base")
     arguments = ("run", recipe, *SHORT, saving(tmp_path / "saved"), f"policy.model_name={model}")
