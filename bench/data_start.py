@@ -21,12 +21,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 ROWS_IN_A_GROUP = 100_000
-WORDS = "how many apples does each of the friends have left after selling twice as much and buying more per day".split()
+SENTENCE = "how many apples does each of the friends have left after selling twice as much and buying more per day"
 
 
 def write_rows(path: Path, rows: int) -> None:
     rng = random.Random(0)
-    stories = [" ".join(rng.choices(WORDS, k=48)) for _ in range(10_007)]
+    stories = [" ".join(rng.choices(SENTENCE.split(), k=48)) for _ in range(10_007)]
 
     def row(index: int) -> dict[str, object]:
         return {

@@ -23,7 +23,7 @@ for part; do
       # Any of libcurl's variants will do, and installing one would remove another.
       pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
       ;;
-    torch) requirements+=(torch==2.11.0) ;;
+    torch) requirements+=(torch==2.11.0 pyarrow==25.0.1) ;;
     test)
       requirements+=(--requirement "$(dirname "$0")/requirements-test.txt")
       packages+=(bubblewrap iproute2 prometheus)

@@ -47,6 +47,10 @@ T Checked(arrow::Result<T> result) {
   return std::move(result).ValueUnsafe();
 }
 
+[[noreturn]] void FailAt(const std::string& file, int64_t row, const std::string& column, const char* problem) {
+  throw InputError(file + ":" + std::to_string(row) + ": \"" + column + "\" " + problem);
+}
+
 // Turns the values of one row into JSON. Throws InputError with a message that reads on from a column's name.
 class Converter {
  public:
@@ -201,7 +205,7 @@ class TableFile : public RecordFile {
           try {
             fields.emplace_back(name, converter.Value(*columns[k], i));
           } catch (const std::runtime_error& error) {
-            throw InputError(file + ":" + std::to_string(first + i) + ": \"" + name + "\" " + error.what());
+            FailAt(file, first + i, name, error.what());
           }
         }
         for (const std::string& name : unread) fields.emplace_back(name, nullptr);

@@ -92,7 +92,9 @@ class TreeCopier {
     auto& members = to.get_ref<Json::object_t&>();
     members.reserve(from.size());
     for (const auto [key, value] : from) {
-      if (!Copy(value, members[std::string(key)] = nullptr, level)) return false;
+      Json& member = members[std::string(key)];
+      member = nullptr;  // A repeated key has its last value.
+      if (!Copy(value, member, level)) return false;
     }
     return true;
   }

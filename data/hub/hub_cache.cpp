@@ -125,7 +125,7 @@ void HubCache::SetCommit(const std::string& revision, const std::string& commit)
 std::optional<std::vector<std::string>> HubCache::FileNames(const std::string& commit) const {
   const fs::path list = folder_ / ".reins" / commit;
   if (!fs::is_regular_file(list)) return std::nullopt;
-  const std::vector<std::string> files = absl::StrSplit(ReadFile(list), '\n', absl::SkipEmpty());
+  std::vector<std::string> files = absl::StrSplit(ReadFile(list), '\n', absl::SkipEmpty());
   return files;
 }
 

@@ -78,7 +78,7 @@ NewRow AskAboutImage(const RowReader& reader, std::string question, ImageColumn 
 }
 
 std::string CocoPath(const RowReader& reader) {
-  const std::string written = TextOf(reader, "image_path");
+  std::string written = TextOf(reader, "image_path");
   const std::optional<fs::path>& named = reader.entry().source->coco_folder;
   const fs::path file = named.value_or("coco_images") / std::string(absl::StripPrefix(written, "coco/"));
   std::error_code ignored;

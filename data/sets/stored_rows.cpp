@@ -28,7 +28,7 @@ void PutText(std::string_view text, std::string& bytes) {
 template <typename Number>
 Number Take(std::string_view& bytes) {
   Number number{};
-  std::memcpy(&number, bytes.data(), sizeof(number));
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof(number));
   bytes.remove_prefix(sizeof(number));
   return number;
 }
@@ -44,22 +44,29 @@ std::string_view TakeText(std::string_view& bytes) {
 constexpr std::array kDescribedTexts{&Row::messages, &Row::tools, &Row::ground_truth};
 constexpr std::array kOtherTexts{&Row::roles, &Row::family};
 
+// memmem takes a microsecond to set up, and find may take quadratic time.
+size_t Find(std::string_view part, std::string_view text) {
+  constexpr size_t kShort = 4096;
+  if (text.size() < kShort) return text.find(part);
+  const void* found = memmem(text.data(), text.size(), part.data(), part.size());
+  return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+}
+
 // A record mostly repeats the messages, or else the last one's content, and that part is not stored again.
 void PutRecord(std::string_view record, std::string_view messages, std::string& bytes) {
   constexpr std::string_view kContent = R"("content":)";
   constexpr std::string_view kEnd = "}]";
-  const auto find = [&](std::string_view part) {
-    return static_cast<const char*>(memmem(record.data(), record.size(), part.data(), part.size()));
-  };
   std::string_view shared = messages;
-  const char* found = find(shared);
-  if (found == nullptr) {
+  size_t before = Find(shared, record);
+  if (before == std::string_view::npos) {
     shared.remove_prefix(shared.rfind(kContent) + kContent.size());
     shared.remove_suffix(kEnd.size());
-    found = find(shared);
+    before = Find(shared, record);
   }
-  if (found == nullptr) shared = shared.substr(0, 0);
-  const size_t before = found == nullptr ? 0 : found - record.data();
+  if (before == std::string_view::npos) {
+    shared = messages.substr(0, 0);
+    before = 0;
+  }
   PutText(record.substr(0, before), bytes);
   Put<uint32_t>(shared.data() - messages.data(), bytes);
   Put<uint32_t>(shared.size(), bytes);

@@ -39,7 +39,7 @@ void ReadTraining(const Setting& root, JobConfig& job) {
   ReadLoop(root, job);
   if (job.Generates()) ReadRolloutSizes(root, job);
   ReadPolicy(root["policy"], job);
-  ReadData(root["data"], job);
+  ReadData(root, job);
   if (job.Generates() && !job.bench) ReadEnvironments(root["env"], job);
   ReadObjective(root, job);
   ReadValidation(root[AlgorithmName(job.algorithm)], job);
@@ -59,7 +59,7 @@ void ReadSections(const Setting& root, JobConfig& job) {
   } else {
     ReadEvaluatedModel(root, job);
     ReadEvaluation(root, job);
-    ReadData(root["data"], job);
+    ReadData(root, job);
     ReadEnvironments(root["env"], job);
   }
   job.logger = ReadLogger(root["logger"]);

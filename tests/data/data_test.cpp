@@ -239,6 +239,8 @@ TEST_F(Data, ARowKeepsItsRecordAsOneLineOfJson) {
                              R"({"input": "caf\u00e9 \"content\":", "output": 1})"}) {
     EXPECT_EQ(Open(record).train.At(0)->record, record);
   }
+  const std::string long_record = absl::StrFormat(R"({"input": "%s", "output": 1})", std::string(5000, 'Q'));
+  EXPECT_EQ(Open(long_record).train.At(0)->record, long_record);
   EXPECT_EQ(Open(R"({"input": "NaN \" NaN", "output": 1, "x": [NaN, -Infinity]})").train.At(0)->record,
             R"({"input":"NaN \" NaN","output":1,"x":[null,null]})");
 }

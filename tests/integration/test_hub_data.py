@@ -117,7 +117,8 @@ def test_huggingface_hub_takes_the_mock_for_the_hub_and_finds_our_downloads(hub,
     file = "data/train-00002-of-00003.parquet"
     code = f"""
 print(len(hf.list_repo_files('{NAME}', repo_type='dataset')), hf.dataset_info('{NAME}', revision='main').sha)
-print(hf.hf_hub_download('{NAME}', '{file}', repo_type='dataset', local_files_only=True), hf.scan_cache_dir().warnings)"""
+print(hf.hf_hub_download('{NAME}', '{file}', repo_type='dataset', local_files_only=True))
+print(hf.scan_cache_dir().warnings)"""
     commit = commit_of(hub.branches["main"])
     path = tmp_path / f"home/hub/datasets--acme--sums/snapshots/{commit}/{file}"
     printed = python({"HF_HOME": str(tmp_path / "home"), "HF_ENDPOINT": hub.endpoint}, code)

@@ -32,9 +32,7 @@ REASONS = {
     "audio": "audio is not implemented",
     "video": "video is not implemented",
     "async_rl": "asynchronous training is set by",
-    "environment": "other environments are not implemented yet",
-    "processor": "other processors are not implemented yet",
-    "multiple-choice": "multiple-choice verifiers are not implemented yet",
+    "processor": "other processors are not implemented",
 }
 
 # Where a default is not the exemplar's value, as docs/config.md says.
