@@ -13,7 +13,7 @@ namespace {
 
 class Evaluator {
  public:
-  Evaluator(const History& data, Budget budget) : variables_{{"data", &data}}, budget_(budget) {}
+  Evaluator(const History& data, Budget budget) : variables_{{"data", &data}}, budget_(std::move(budget)) {}
 
   const std::optional<Value>& first_compared() const { return first_compared_; }
 
@@ -72,7 +72,7 @@ class Evaluator {
       default: {
         Values list;
         for (Value& value : values) budget_.Append(list, std::move(value));
-        return MakeList(std::move(list));
+        return budget_.MakeList(std::move(list));
       }
     }
   }
@@ -117,7 +117,7 @@ class Evaluator {
         budget_.Append(results, Evaluate(node.operands[0]));
       variables_.resize(outer);
     }
-    return MakeList(std::move(results));
+    return budget_.MakeList(std::move(results));
   }
 
   std::vector<std::pair<std::string, Value>> variables_;
@@ -129,7 +129,7 @@ class Evaluator {
 
 Verdict RunCheck(std::string_view check, const History& data, Budget budget) {
   try {
-    Evaluator evaluator(data, budget);
+    Evaluator evaluator(data, std::move(budget));
     const Value result = evaluator.Evaluate(Parse(check));
     const bool passed = IsTrue(result);
     return {passed, Show(evaluator.first_compared().value_or(result)), passed ? "" : "the condition is false"};

@@ -128,7 +128,7 @@ Value SortedList(const Values& arguments, Budget& budget) {
       throw Error("cannot sort a list that holds nan");
   }
   std::ranges::stable_sort(items, [&](const Value& a, const Value& b) { return Compare("<", a, b, budget); });
-  return MakeList(std::move(items));
+  return budget.MakeList(std::move(items));
 }
 
 Value Range(const Values& arguments, Budget& budget) {
@@ -139,7 +139,7 @@ Value Range(const Values& arguments, Budget& budget) {
   if (*end > *start) budget.Spend(static_cast<uint64_t>(*end) - static_cast<uint64_t>(*start));
   Values items;
   for (int64_t item = *start; item < *end; ++item) budget.Append(items, item);
-  return MakeList(std::move(items));
+  return budget.MakeList(std::move(items));
 }
 
 struct Function {
@@ -224,16 +224,20 @@ Value CallMethod(const std::string& name, const Value& dict, const Values& argum
   if (!arguments.empty() || (name != "keys" && name != "values" && name != "items")) {
     throw Error("the methods are keys(), values(), items() and get(key, default=None)");
   }
-  Values items = *Items(dict, budget);
-  for (Value& item : items) {
-    if (name == "values") item = Index(dict, item);
-    if (name != "items") continue;
-    Values pair;
-    budget.Append(pair, item);
-    budget.Append(pair, Index(dict, item));
-    item = MakeList(std::move(pair));
+  const List keys = Items(dict, budget);
+  if (name == "keys") return keys;
+  Values items;
+  for (const Value& key : *keys) {
+    Value item = Index(dict, key);
+    if (name == "items") {
+      Values pair;
+      budget.Append(pair, key);
+      budget.Append(pair, std::move(item));
+      item = budget.MakeList(std::move(pair));
+    }
+    budget.Append(items, std::move(item));
   }
-  return MakeList(std::move(items));
+  return budget.MakeList(std::move(items));
 }
 
 }  // namespace reins::checks

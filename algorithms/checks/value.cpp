@@ -127,15 +127,27 @@ void Budget::Spend(uint64_t operations) {
 
 void Budget::SpendOn(const Value& value) { Spend(Weight(value)); }
 
-void Budget::Append(Values& list, Value item) {
-  kept_ += Weight(item);
-  if (kept_ > most_operations_ / 4) {
-    throw Error(absl::StrCat("the check's lists hold more than ", most_operations_ / 4, " items"));
+void Budget::Hold(uint64_t items) {
+  *held_ += items;
+  if (*held_ > most_operations_ / 4) {
+    throw Error(absl::StrCat("the check's lists hold more than ", most_operations_ / 4, " items at once"));
   }
-  list.push_back(std::move(item));
 }
 
-Value MakeList(Values items) { return std::make_shared<const Values>(std::move(items)); }
+void Budget::Append(Values& items, Value item) {
+  Hold(Weight(item));
+  items.push_back(std::move(item));
+}
+
+List Budget::MakeList(Values items) {
+  constexpr uint64_t kWeightOfList = 2;
+  Hold(kWeightOfList);
+  return {new Values(std::move(items)), [held = held_](const Values* list) {
+            *held -= kWeightOfList;
+            for (const Value& item : *list) *held -= Weight(item);
+            delete list;
+          }};
+}
 
 std::string Show(const Value& value) {
   if (const auto* flag = value.If<bool>()) return *flag ? "True" : "False";
@@ -186,7 +198,7 @@ List Items(const Value& value, Budget& budget) {
     throw Error("cannot go through " + Show(value));
   }
   budget.Spend(Length(value));
-  return value.If<List>() != nullptr ? *value.If<List>() : std::make_shared<const Values>(std::move(keys));
+  return value.If<List>() != nullptr ? *value.If<List>() : budget.MakeList(std::move(keys));
 }
 
 std::optional<Value> Find(const Value& dict, const Value& key) {
@@ -229,7 +241,7 @@ Value Slice(const Value& list, const Value& start, const Value& end, Budget& bud
   const int64_t last = bound(end, size);
   Values slice;
   for (int64_t i = first; i < last; ++i) budget.Append(slice, (*items)[i]);
-  return MakeList(std::move(slice));
+  return budget.MakeList(std::move(slice));
 }
 
 Value Calculate(std::string_view sign, const Value& left, const Value& right) {

@@ -36,16 +36,19 @@ class Budget {
   void Spend(uint64_t operations);
   // An operation on `value`. Strings are copied, so a long one costs as much as the numbers that would fit in it.
   void SpendOn(const Value& value);
-  // Adds to a list. All the lists that a check makes hold at most a quarter as many items as it has operations.
-  void Append(Values& list, Value item);
+
+  // The lists that exist at once hold at most a quarter as many items as the check has operations. An item counts
+  // from Append until the list that MakeList made of it is freed.
+  void Append(Values& items, Value item);
+  List MakeList(Values items);
 
  private:
+  void Hold(uint64_t items);
+
   uint64_t most_operations_;
   uint64_t spent_ = 0;
-  uint64_t kept_ = 0;
+  std::shared_ptr<uint64_t> held_ = std::make_shared<uint64_t>(0);  // Shared with the lists.
 };
-
-Value MakeList(Values items);
 
 std::string Show(const Value& value);  // Short, for people. Numbers are as Python prints them.
 bool IsTrue(const Value& value);

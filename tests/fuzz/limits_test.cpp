@@ -171,6 +171,8 @@ TEST_F(Limits, Checks) {
   EXPECT_SAYS("operations", check("range(99999999999)"));
   EXPECT_SAYS("lists hold", check("[range(999999) for i in range(999)]"));
   EXPECT_SAYS("lists hold", check("['" + Repeat("x", 4000) + "' for i in range(999999)]"));
+  EXPECT_SAYS("lists hold", check("[[[]] for i in range(999999)]"));
+  EXPECT_SAYS("is false", check("sum(len(range(999999)) for i in range(9)) == 0"));
   EXPECT_SAYS("larger than 1024 MiB", checks::ReadHistory(Huge("metrics.json")));
   EXPECT_SAYS("longer than 1 MiB", read("metrics.jsonl", std::string(10 * kMiB, '[')));
   EXPECT_SAYS("not a number", read("metrics.json", Repeat(R"({"1":)", 1'000'000)));
