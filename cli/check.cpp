@@ -10,6 +10,7 @@
 #include "algorithms/rollouts/prompt_data.h"
 #include "algorithms/supervised/example_data.h"
 #include "base/error.h"
+#include "base/host_memory.h"
 #include "base/logging.h"
 #include "base/memory_size.h"
 #include "cli/command.h"
@@ -220,7 +221,7 @@ void CheckModelAndData(const JobConfig& config, std::optional<int64_t> median, b
   const PreparedJob job = PrepareJob(config, LogInfo);
   const ClusterConfig& cluster = config.cluster;
   const DeviceBudget device = cluster.device == DeviceChoice::kCpu
-                                  ? DeviceBudget{.cuda = false, .bytes = PhysicalMemoryBytes() / cluster.gpus_per_node}
+                                  ? DeviceBudget{.cuda = false, .bytes = HostMemoryBytes() / cluster.gpus_per_node}
                                   : kH100;
   PrintJob(job);
   std::cout << std::flush;
