@@ -224,7 +224,7 @@ Value CallMethod(const std::string& name, const Value& dict, const Values& argum
   if (!arguments.empty() || (name != "keys" && name != "values" && name != "items")) {
     throw Error("the methods are keys(), values(), items() and get(key, default=None)");
   }
-  const List keys = Items(dict, budget);
+  List keys = Items(dict, budget);
   if (name == "keys") return keys;
   Values items;
   for (const Value& key : *keys) {
