@@ -1,6 +1,8 @@
 #include "spec/config/interpolation.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <utf8proc.h>
 
 #include "base/error.h"
 #include "spec/config/expression.h"
@@ -13,12 +15,29 @@ bool Interpolates(const Json& node) {
   return node.is_string() && node.get_ref<const std::string&>().find("${") != std::string::npos;
 }
 
-bool IsUtf8(const Json& value) {
-  try {
-    return !value.dump().empty();
-  } catch (const Json::type_error&) {
-    return false;
+// What keeps text from being saved as it is. yaml-cpp would write U+FFFD in place of a noncharacter.
+std::optional<std::string> FindFlaw(std::string_view text) {
+  while (!text.empty()) {
+    int32_t code = 0;
+    const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+    if (size < 0) return "is not UTF-8; save the file as UTF-8";
+    if ((code & 0xFFFE) == 0xFFFE || (code >= 0xFDD0 && code <= 0xFDEF)) {
+      return absl::StrFormat("holds U+%04X, which is not a character; remove it", code);
+    }
+    text.remove_prefix(size);
   }
+  return std::nullopt;
+}
+
+// An interpolation may give a map or a list.
+std::optional<std::string> FindFlawIn(const Json& value) {
+  if (value.is_string()) return FindFlaw(value.get_ref<const std::string&>());
+  if (value.is_primitive()) return std::nullopt;
+  for (const auto& [name, child] : value.items()) {
+    if (auto flaw = FindFlaw(name)) return flaw;
+    if (auto flaw = FindFlawIn(child)) return flaw;
+  }
+  return std::nullopt;
 }
 
 // The deepest node on the way to a key, the path to it, and what remains of the key.
@@ -59,17 +78,17 @@ Json Interpolator::ResolveNode(const Json& node, const KeyPath& key) {
   if (node == "???") throw ConfigError(name_key_(key), "it is ??? and needs a value, as in " + JoinKey(key) + "=VALUE");
   if (node.is_primitive()) {
     const Json& value = Interpolates(node) ? ResolveText(node, key) : node;
-    if (!IsUtf8(value)) throw ConfigError(name_key_(key), "its text is not UTF-8; save the file as UTF-8");
+    if (const auto flaw = FindFlawIn(value)) throw ConfigError(name_key_(key), "its text " + *flaw);
     return hides_secrets_ ? HideSecretKeys(value, key) : value;
   }
   Json resolved(node.type());
   for (const auto& [name, child] : node.items()) {
     if (node.is_array()) {
       resolved.push_back(ResolveNode(child, Below(key, name)));
-    } else if (IsUtf8(name)) {
-      resolved[name] = ResolveNode(child, Below(key, name));
+    } else if (const auto flaw = FindFlaw(name)) {
+      throw ConfigError(name_key_(Below(key, name)), "the key " + *flaw);
     } else {
-      throw ConfigError(name_key_(Below(key, name)), "the key is not UTF-8; save the file as UTF-8");
+      resolved[name] = ResolveNode(child, Below(key, name));
     }
   }
   return resolved;

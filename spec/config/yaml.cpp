@@ -201,6 +201,8 @@ void Emit(const Json& value, YAML::Emitter& out) {
     if (value.empty()) out << YAML::Flow;
     out << YAML::BeginMap;
     for (const auto& [name, child] : value.items()) {
+      // A key without `?` may take 1,024 characters, and escapes make a byte up to four.
+      if (name.size() > 250) out << YAML::LongKey;
       EmitText(name, out);
       Emit(child, out);
     }

@@ -166,6 +166,16 @@ TEST(Recipe, AnyTextSurvivesBeingWrittenAndReadAgain) {
   }));
 }
 
+TEST(Recipe, TextIsSavedAsItIsOrRefused) {
+  for (const std::string escape : {R"(\uFDD0)", R"(\uFDEF)", R"(\uFFFE)", R"(\uFFFF)", R"(\U0010FFFF)"}) {
+    EXPECT_THAT(ErrorOf("a: \"" + escape + "\""), HasSubstr("is not a character"));
+    EXPECT_THAT(ErrorOf("\"" + escape + "\": a"), HasSubstr("is not a character"));
+  }
+  const Json odd = {{"a", "\uFDCF\uFDF0\uFEFF\uFFFD\U0010FFFD\u0085\u00A0"},
+                    {std::string(kMostNameBytes, '\1'), {{"b", 1}}}};
+  EXPECT_EQ(Resolved(ToYaml(odd)), odd.dump());
+}
+
 TEST(Recipe, AnyInputIsReadOrRefused) {
   EXPECT_TRUE(rc::check([] {
     for (int i = 0; i < 20; ++i) {
