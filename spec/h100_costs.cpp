@@ -8,10 +8,13 @@ namespace {
 
 // Fitted to the phases in docs/performance.md. The first four are fractions of the card's ceilings.
 constexpr double kProductEfficiency = 0.97;
-constexpr double kAttentionEfficiency = 0.45;
-constexpr double kAttentionBackwardEfficiency = 0.25;
+constexpr double kAttentionEfficiency = 0.75;
+constexpr double kAttentionBackwardEfficiency = 0.43;
 constexpr double kStreamingEfficiency = 0.8;
-constexpr double kDecodeSecondsPerLayer = 33e-6;  // Its kernels' ramps and the gaps between them.
+// A decode step's kernels' ramps and the gaps between them, which are mostly hidden when rows are few.
+constexpr double kDecodeSecondsPerLayer = 33e-6;
+constexpr double kFewRowsSecondsPerLayer = 19e-6;
+constexpr double kFewRows = 64;
 constexpr double kTruncationBytesPerLogit = 52;
 
 // Assumed.
@@ -20,7 +23,8 @@ constexpr double kNvlinkLatency = 10e-6;
 constexpr double kInfinibandLatency = 30e-6;
 
 // Counted roughly from what the kernels read and write.
-constexpr double kBytesPerLogit = 8;
+constexpr double kBytesPerSampledLogit = 8;
+constexpr double kBytesPerLogitGradient = 4;
 constexpr double kOptimizerBytesPerParameter = 38;
 
 double Streaming(double bytes) { return bytes / (kStreamingEfficiency * kBytesPerSecond); }
@@ -30,10 +34,13 @@ double Products(const ModelShape& share, const PassWork& work) {
          (kProductEfficiency * kFlopsPerSecond);
 }
 
-// Norms and the float32 residual stream, rotation, and the gate.
+// Norms and the float32 residual stream, and rotation.
 double BytesBetweenProducts(const ModelShape& share) {
-  return static_cast<double>(share.layers * ((24 * share.width) + (4 * share.QkvWidth()) + (6 * share.mlp_width)));
+  return static_cast<double>(share.layers * ((24 * share.width) + (4 * share.QkvWidth())));
 }
+
+// What the gate costs where a product does not hide it.
+double GateBytes(const ModelShape& share) { return static_cast<double>(share.layers * 6 * share.mlp_width); }
 
 double Logits(const ModelShape& share, double rows) {
   return rows * HeadWeights(share) / static_cast<double>(share.width);
@@ -59,21 +66,17 @@ double CachedBytesPerToken(const ModelShape& shape) {
 }
 
 double Forward(const ModelShape& share, const PassWork& work) {
-  constexpr double kMergeBytesPerValue = 8;  // Joining a branch's attention to its trunk's.
   return Products(share, work) + (work.attended * AttentionFlops(share) / (kAttentionEfficiency * kFlopsPerSecond)) +
-         Streaming((work.rows * (BytesBetweenProducts(share) + (kMergeBytesPerValue * QueryValues(share)))) +
-                   (kBytesPerLogit * Logits(share, work.scored_rows)));
+         Streaming(work.rows * BytesBetweenProducts(share));
 }
 
 double Backward(const ModelShape& share, const PassWork& work, bool lora) {
-  constexpr double kQueryGradientBytesPerValue = 64;  // Flash attention's ordered sums, in float32.
   constexpr double kAttentionPasses = 2.5;
   constexpr double kStreamingPasses = 1.5;
-  const double bytes_per_row =
-      (kStreamingPasses * BytesBetweenProducts(share)) + (kQueryGradientBytesPerValue * QueryValues(share));
+  const double bytes_per_row = (kStreamingPasses * BytesBetweenProducts(share)) + GateBytes(share);
   return ((lora ? 1 : 2) * Products(share, work)) +
          (kAttentionPasses * work.attended * AttentionFlops(share) / (kAttentionBackwardEfficiency * kFlopsPerSecond)) +
-         Streaming((work.rows * bytes_per_row) + (kBytesPerLogit * Logits(share, work.scored_rows)));
+         Streaming((work.rows * bytes_per_row) + (kBytesPerLogitGradient * Logits(share, work.scored_rows)));
 }
 
 double Launches(const ModelShape& share) { return static_cast<double>(share.layers) * kLaunchSecondsPerLayer; }
@@ -88,8 +91,9 @@ double DecodeStep(const ModelShape& share, double rows) {
   const double weights = BodyWeights(share) + HeadWeights(share);
   // Reading the weights and multiplying by them overlap, but only in part where they take about as long.
   return std::hypot(kBytesPerValue * weights / kBytesPerSecond, 2 * weights * rows / kFlopsPerSecond) +
-         (static_cast<double>(share.layers) * kDecodeSecondsPerLayer) +
-         Streaming((rows * BytesBetweenProducts(share)) + (kBytesPerLogit * Logits(share, rows)));
+         (static_cast<double>(share.layers) * (rows <= kFewRows ? kFewRowsSecondsPerLayer : kDecodeSecondsPerLayer)) +
+         Streaming((rows * (BytesBetweenProducts(share) + GateBytes(share))) +
+                   (kBytesPerSampledLogit * Logits(share, rows)));
 }
 
 double CacheReads(const ModelShape& share, double tokens) { return Streaming(tokens * CachedBytesPerToken(share)); }

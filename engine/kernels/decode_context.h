@@ -26,7 +26,7 @@ struct DecodeContext {
 
   std::vector<int32_t> pages;
   std::vector<Group> groups;  // They cover the rows, in order.
-  std::vector<PagedRun> own;  // By row.
+  std::vector<PagedRun> own;  // By row. Successive tokens of one sequence are adjacent rows, with one first_page.
 };
 
 // A slot names one token's place in the cache.

@@ -13,7 +13,8 @@ struct DecodeItem {
   int32_t rows;
   int32_t first_page;  // Index into the context's pages.
   int32_t tokens;
-  int32_t part;  // Which of each row's partial results this is.
+  int32_t settled;  // How many of them earlier steps wrote, so that they can be read before this one writes.
+  int32_t part;     // Which of each row's partial results this is.
 };
 
 }  // namespace reins

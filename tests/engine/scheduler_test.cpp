@@ -49,6 +49,7 @@ class FakeDevice {
 
   Tokens Run(const DecodeStep& step) {
     Prefill(step.prefill);
+    const Tokens before = cache_;
     for (const DecodeRow& row : step.rows) {
       cache_.at(row.slot) = row.previous_row == DecodeRow::kNoRow ? row.token : drawn_.at(row.previous_row);
     }
@@ -59,7 +60,8 @@ class FakeDevice {
       for (int row = item.first_row; row < item.first_row + item.rows; ++row) {
         for (int token = 0; token < item.tokens; ++token) {
           parts.at(work.part_starts[row] + item.part)
-              .push_back(cache_.at(SlotOf(&step.context.pages[item.first_page], token)));
+              .push_back(
+                  (token < item.settled ? before : cache_).at(SlotOf(&step.context.pages[item.first_page], token)));
         }
       }
     }

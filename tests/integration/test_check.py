@@ -143,7 +143,7 @@ def figure_after(words, text):
     return float(re.search(rf"{words} +(\S+)", text)[1])
 
 
-@pytest.mark.parametrize(("name", "seconds", "gib"), [("short", 7.03, 59), ("long", 34.3, 62), ("context", 2.91, 74)])
+@pytest.mark.parametrize(("name", "seconds", "gib"), [("short", 6.04, 57), ("long", 26.9, 60), ("context", 2.26, 72)])
 def test_the_estimates_agree_with_the_measured_benchmarks(check, name, seconds, gib):
     text = check(f"configs/bench/{name}.yaml").stdout
     assert figure_after("an estimate: about", text) == pytest.approx(seconds, rel=0.1)

@@ -226,14 +226,13 @@ struct Task {
 
   __device__ void Run(SharedMemory<kDim>& shared) const {
     const int warp = threadIdx.x / kWarp;
-    // Only an item's last token can be of this step, so the others need not wait for the kernel that writes it.
-    for (int page = 0; page < kStages; ++page) Fetch(page, shared, [&](int token) { return token != item.tokens - 1; });
+    for (int page = 0; page < kStages; ++page) Fetch(page, shared, [&](int token) { return token < item.settled; });
     if (threadIdx.x < queries) {
       shared.parts[threadIdx.x] = (args.part_starts[RowOf(threadIdx.x)] + item.part) * args.heads + HeadOf(threadIdx.x);
     }
     AwaitEarlier();
     for (int page = 0; page < kStages; ++page) {
-      Fetch(page, shared, [&](int token) { return token == item.tokens - 1; });
+      Fetch(page, shared, [&](int token) { return token >= item.settled; });
       CommitCopies();
     }
     WarpAttention<kDim> attention;

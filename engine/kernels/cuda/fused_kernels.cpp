@@ -82,12 +82,15 @@ void Fused::Rotate(const Tensor& qkv, const Rotation& rotation, const CacheWrite
 }
 
 void Fused::RotateBackward(const Tensor& qkv, const Rotation& rotation, const Qkv& d_rotated) const {
-  const int part_count = 4 * Multiprocessors();
-  const Tensor parts = rotation.q_norm ? Floats(qkv, {part_count, 2, rotation.shape.head_dim}) : Tensor();
-  cuda::RotateBackward({ArgsOf(qkv, rotation), Pointer(d_rotated.q), Pointer(d_rotated.k), Pointer(d_rotated.v),
-                        Pointer(parts), part_count},
+  constexpr int kValuesOfMultiprocessor = 16384;  // What its threads hold at once.
+  const RotationArgs in = ArgsOf(qkv, rotation);
+  const int rows_at_once = std::clamp(kValuesOfMultiprocessor * Multiprocessors() / Size(qkv, 1), 1, in.rows);
+  const Tensor parts = rotation.q_norm ? Floats(qkv, {RotationBlocks(in, rows_at_once), 2, in.head_dim}) : Tensor();
+  const Tensor bias_parts = rotation.bias.Trained() ? Floats(qkv, {rows_at_once, qkv.size(1)}) : Tensor();
+  cuda::RotateBackward({in, Pointer(d_rotated.q), Pointer(d_rotated.k), Pointer(d_rotated.v), Pointer(parts),
+                        Pointer(bias_parts), rows_at_once},
                        CurrentStream());
-  if (rotation.bias.Trained()) rotation.bias.gradient.add_(qkv.sum(0, false, at::kFloat));
+  if (rotation.bias.Trained()) rotation.bias.gradient.add_(bias_parts.sum(0));
   if (rotation.q_norm.Trained()) {
     const Tensor d_norms = parts.sum(0);
     rotation.q_norm.gradient.add_(d_norms[0]);

@@ -64,9 +64,11 @@ struct RotateBackwardArgs {
   const Bf16* d_q;
   const Bf16* d_k;
   const Bf16* d_v;
-  float* d_norm_parts;  // [parts, q then k, head_dim].
-  int parts;
+  float* d_norm_parts;  // [RotationBlocks(rows_at_once), q then k, head_dim].
+  float* d_bias_parts;  // [rows_at_once, q + k + v].
+  int rows_at_once;     // At most the rows.
 };
+int RotationBlocks(const RotationArgs& args, int rows);
 void RotateBackward(const RotateBackwardArgs& args, cudaStream_t stream);
 
 struct SwiGluArgs {

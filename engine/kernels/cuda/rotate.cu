@@ -18,7 +18,8 @@ __device__ Halves LoadHalves(const T* from, int head_dim) {
   return {Load(from), Load(from + head_dim / 2)};
 }
 
-__device__ void StoreHalves(Bf16* to, int head_dim, const Halves& x) {
+template <typename T>
+__device__ void StoreHalves(T* to, int head_dim, const Halves& x) {
   Store(to, x.low);
   Store(to + head_dim / 2, x.high);
 }
@@ -143,8 +144,14 @@ __global__ void __launch_bounds__(kThreads) RotateBackwardKernel(RotateBackwardA
   const RotationArgs& in = args.in;
   Halves d_q_norm{};
   Halves d_k_norm{};
-  for (int64_t thread = ThreadInGrid(); Place(in, thread - threadIdx.x).exists; thread += gridDim.x * kThreads) {
-    const Place place(in, thread);
+  Halves d_bias{};
+  // A thread keeps its columns, and takes one row in every `rows_at_once`.
+  const int width = (in.heads + 2 * in.kv_heads) * in.head_dim;
+  const Place first(in, ThreadInGrid());
+  const bool takes_part = ThreadInGrid() < args.rows_at_once * (width / kPerThread);
+  for (int done = 0; done < in.rows; done += args.rows_at_once) {
+    Place place(in, ThreadInGrid() + static_cast<int64_t>(done) * (width / kPerThread));
+    place.exists &= takes_part;
     const Bf16* const source = place.is_q ? args.d_q : place.is_v ? args.d_v : args.d_k;
     const int64_t head = place.is_q
                              ? static_cast<int64_t>(place.row) * in.heads + place.head
@@ -161,31 +168,30 @@ __global__ void __launch_bounds__(kThreads) RotateBackwardKernel(RotateBackwardA
       if (place.exists && !place.is_q && !place.is_v) d_k_norm = Plus(d_k_norm, d * unit);
       if (!place.is_v) d = Scaled(Plus(d_unit, unit, -along_unit), inverse_rms);
     }
-    if (place.exists) StoreHalves(in.qkv + place.at, in.head_dim, d);
+    if (!place.exists) continue;
+    StoreHalves(in.qkv + place.at, in.head_dim, d);
+    d_bias = Plus(d_bias, d);
   }
+  if (args.d_bias_parts != nullptr && takes_part) StoreHalves(args.d_bias_parts + first.at, in.head_dim, d_bias);
   if (kNormed) {
     StoreBlockSum(d_q_norm, in.head_dim, args.d_norm_parts + 2 * blockIdx.x * in.head_dim);
     StoreBlockSum(d_k_norm, in.head_dim, args.d_norm_parts + (2 * blockIdx.x + 1) * in.head_dim);
   }
 }
 
-unsigned BlocksFor(const RotationArgs& args) {
-  return Blocks(static_cast<int64_t>(args.rows) * (args.heads + 2 * args.kv_heads) * args.head_dim,
-                kThreads * kPerThread);
-}
-
 }  // namespace
 
+int RotationBlocks(const RotationArgs& args, int rows) {
+  return Blocks(static_cast<int64_t>(rows) * (args.heads + 2 * args.kv_heads) * args.head_dim, kThreads * kPerThread);
+}
+
 void Rotate(const RotateArgs& args, cudaStream_t stream) {
-  Launch(RotateKernel, args, BlocksFor(args.in), kThreads, stream);
+  Launch(RotateKernel, args, RotationBlocks(args.in, args.in.rows), kThreads, stream);
 }
 
 void RotateBackward(const RotateBackwardArgs& args, cudaStream_t stream) {
-  if (args.in.q_norm != nullptr) {
-    Launch(RotateBackwardKernel<true>, args, args.parts, kThreads, stream);
-  } else {
-    Launch(RotateBackwardKernel<false>, args, BlocksFor(args.in), kThreads, stream);
-  }
+  Launch(args.in.q_norm != nullptr ? RotateBackwardKernel<true> : RotateBackwardKernel<false>, args,
+         RotationBlocks(args.in, args.rows_at_once), kThreads, stream);
 }
 
 }  // namespace reins::cuda

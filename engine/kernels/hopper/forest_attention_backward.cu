@@ -13,21 +13,17 @@ struct Args : ForestAttentionBackwardArgs {
 };
 
 // The mean gradient of a query's weights, under those weights, is its output's product with that output's gradient.
-__global__ void __launch_bounds__(kThreads) MeanWeightGradientKernel(ForestAttentionBackwardArgs args) {
-  AwaitInputs();
-  const ForestAttentionArgs& forward = args.forward;
-  const int lanes = forward.head_dim / Eight::kSize;
-  const auto vector = static_cast<uint32_t>(ThreadInGrid()) / lanes;
-  const int row = vector / forward.heads;
+template <int kDim>
+__device__ float MeanWeightGradient(const Args& args, int64_t row, int head) {
   float sum = 0;
-  if (row < forward.rows) {
-    const Eight out = Load(forward.out + ThreadInGrid() * Eight::kSize);
-    const Eight d_out = Load(args.d_out + ThreadInGrid() * Eight::kSize);
+#pragma unroll
+  for (int run = 0; run < kDim / kRunColumns; ++run) {
+    const int64_t at = (row * args.forward.heads + head) * kDim + GatheredColumn(run);
+    const Eight out = Load(args.forward.out + at);
+    const Eight d_out = Load(args.d_out + at);
     REINS_EACH(i) sum += out[i] * d_out[i];
   }
-  sum = LaneReduce(sum, Sum{}, lanes);
-  if (row < forward.rows && threadIdx.x % lanes == 0)
-    args.mean_d_weight[vector % forward.heads * forward.rows + row] = sum;
+  return LaneReduce(sum, Sum{}, 4);
 }
 
 template <int kRows, int kDim>
@@ -54,7 +50,12 @@ __device__ void FindQueryGradients(const Args& args, QueryShared<kDim>& shared, 
     const RowSpan seen[2] = {rows.Seen(0, forward.segments), rows.Seen(1, forward.segments)};
     const int at[2] = {head * forward.rows + rows[0], head * forward.rows + rows[1]};
     const float lse[2] = {forward.lse[at[0]], forward.lse[at[1]]};
-    const float mean[2] = {args.mean_d_weight[at[0]], args.mean_d_weight[at[1]]};
+    const float mean[2] = {MeanWeightGradient<kDim>(args, rows[0], head),
+                           MeanWeightGradient<kDim>(args, rows[1], head)};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (rows.Exists(half)) args.mean_d_weight[at[half]] = mean[half];
+    }
     const auto& held = shared.held.AwaitFull(round);
     Fragment<kDim> d_queries{};
     for (int step = 0; step < walk.steps; ++step, ++n) {
@@ -255,8 +256,6 @@ void LaunchFor(const ForestAttentionBackwardArgs& args, cudaStream_t stream) {
   constexpr int kPerBlock = kThreads * Eight::kSize;
   const ForestAttentionArgs& forward = args.forward;
   const Args mapped{args, QkvMap(forward), MapOf(args.d_out, forward.rows, forward.heads * kDim, kBoxRows)};
-  Launch(MeanWeightGradientKernel, args, Blocks(static_cast<int64_t>(forward.rows) * forward.heads * kDim, kPerBlock),
-         kThreads, stream);
   Launch(QueryGradientKernel<kDim>, mapped, forward.blocks, kSplitRolesThreads, stream, sizeof(QueryShared<kDim>));
   Launch(KeyGradientKernel<kDim>, mapped, forward.blocks, kSplitRolesThreads, stream, sizeof(KeyShared<kDim>));
   Launch(SumPartsKernel, args, dim3(args.sum_count, 2 * forward.kv_heads, kForestItemRows * kDim / kPerBlock), kThreads,
