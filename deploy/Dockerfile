@@ -27,6 +27,7 @@ COPY --from=build /opt/reins/venv /opt/reins/venv
 COPY --from=build /source/build/bin /opt/reins/bin
 COPY LICENSE /opt/reins/
 COPY configs /opt/reins/configs
+COPY examples /opt/reins/examples
 ENV PATH=/opt/reins/bin:/opt/reins/venv/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 WORKDIR /home/reins

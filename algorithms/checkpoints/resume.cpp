@@ -56,6 +56,9 @@ std::string DescribeGrader(const EnvConfig& env) {
   if (const auto* math = std::get_if<MathEnvConfig>(&env.kind)) return NameOf(math->verifier);
   if (std::holds_alternative<MathMultiRewardEnvConfig>(env.kind)) return "math_multi_reward";
   std::string text = "env." + env.name;
+  if (const auto* code = std::get_if<CodeEnvConfig>(&env.kind)) {
+    absl::StrAppend(&text, ", ", NameOf(code->verifier), code->terminate_on_evaluation ? ", ends on evaluation" : "");
+  }
   if (const auto* vision = std::get_if<VisionEnvConfig>(&env.kind)) {
     for (const VisionEnvConfig::Function& function : vision->reward_functions) {
       absl::StrAppend(&text, ", function ", static_cast<int>(function.name), " times ", function.weight);

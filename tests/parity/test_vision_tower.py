@@ -29,7 +29,8 @@ from tests.parity.test_parallel import assert_same, tokens_of
 
 IMAGE = 300
 TWIN = 299  # It has the image token's embedding, so it stands in where that is an ordinary token.
-TILE, TOKENS_PER_TILE = 26, 9
+# Four patches across: in bfloat16, transformers finds the right positions only for a power of two.
+TILE, TOKENS_PER_TILE = 18, 4
 ADAPTED = ["q_proj", "v_proj", "out_proj", "fc1", "fc2", "down_proj", "modality_projection.proj"]
 
 

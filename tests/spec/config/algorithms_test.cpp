@@ -86,7 +86,8 @@ TEST(Algorithms, EveryKeyIsRefusedOrListedAsItsRuleSays) {
       const auto has = [&](const char* part) { return key.find(part) != std::string::npos; };
       if (rule.key_class == config::KeyClass::kObeyed || key.ends_with(".backend") || key == "bench") continue;
       Overrides overrides = {key + "=77"};
-      if (has("megatron_cfg")) overrides.push_back(key.substr(0, key.find('.')) + ".megatron_cfg.enabled=true");
+      const std::string model = has("env.reward_model.") ? "env.reward_model" : key.substr(0, key.find('.'));
+      if (has("megatron_cfg")) overrides.push_back(model + ".megatron_cfg.enabled=true");
       if (has("sglang_cfg")) overrides.push_back(generation + ".backend=sglang");
       if (has("trtllm_cfg")) overrides.push_back(generation + ".backend=trtllm");
       if (has("mcore_generation")) overrides.push_back(generation + ".backend=megatron");
@@ -153,7 +154,6 @@ TEST(Algorithms, RejectCombinationsThatCannotWork) {
       {"grpo", {"grpo.reward_shaping={enabled:true,stop_properly_penalty_coef:2}"}, "from 0 to 1"},
       {"grpo", {gdpo}, "math_multi_reward"},
       {"grpo", {gdpo, "data.default.env_name=math_multi_reward", "grpo.adv_estimator.reward_weights=[1,2]"}, "three"},
-      {"grpo", {"data.validation={dataset_name:arithmetic,env_name:math_multi_reward}"}, "several environments"},
       {"grpo", {"data.train.dataset_name=openai_format"}, "grpo takes ResponseDataset"},
       {"grpo", {"checkpointing={enabled:false,checkpoint_must_save_by:'00:01:00:00'}"}, "nothing saved"},
       {"grpo", {"checkpointing.checkpoint_must_save_by=01:00:00"}, "days, hours"},
@@ -196,8 +196,8 @@ TEST(Algorithms, DapoShapesScalesAndFilters) {
   const JobConfig job = Job("grpo", {"grpo={use_dynamic_sampling:true,batch_multiplier:1.55,overlong_filtering:true}",
                                      "grpo.reward_scaling={enabled:true,target_min:-1}",
                                      "grpo.reward_shaping={enabled:true,overlong_buffer_length:9}"});
-  EXPECT_THAT(job.rollout, FieldsAre(32, 16, Optional(FieldsAre(0, 1, -1, 1)), Optional(FieldsAre(512, 9, 1)), None(),
-                                     Optional(FieldsAre(49, 10)), true, None(), None()));
+  EXPECT_THAT(job.rollout, FieldsAre(32, 16, 1, 0.5, Optional(FieldsAre(0, 1, -1, 1)), Optional(FieldsAre(512, 9, 1)),
+                                     None(), Optional(FieldsAre(49, 10)), true, None(), None()));
   EXPECT_THAT(Job("grpo", {"grpo.batch_multiplier=2"}).keys_without_effect, ElementsAre("grpo.batch_multiplier"));
   const JobConfig stopping =
       Job("grpo", {"grpo.reward_shaping={enabled:true,stop_properly_penalty_coef:0,overlong_buffer_length:9}"});

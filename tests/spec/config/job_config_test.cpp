@@ -74,7 +74,7 @@ TEST(JobConfig, SettingsReachTheEngine) {
       "loss_fn={use_importance_sampling_correction:true,use_on_policy_kl_approximation:true}",
   }));
   const auto none = ::testing::Eq(std::nullopt);
-  const auto training = FieldsAre(::testing::_, FieldsAre(0.8, 0.9, 1e-5, none, true), none);
+  const auto training = FieldsAre(::testing::_, FieldsAre(0.8, 0.9, 1e-5, none, true), none, false);
   EXPECT_THAT(std::tie(engine.device, engine.precision, engine.max_sequence_length, engine.sampling, engine.seed,
                        engine.policy, engine.memory_limit_gib, engine.micro_batch_tokens, engine.kv_cache_tokens),
               FieldsAre(DeviceChoice::kCpu, Precision::kFloat32, 99, FieldsAre(0.5F, 0.75F, 3), 42,
@@ -222,10 +222,9 @@ TEST(JobConfig, SuggestsTheNearestKey) {
 
 TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
   Overrides overrides = {"++policy.draft.enabled=true", "++policy.router_replay.enabled=true"};
-  EXPECT_THAT(ErrorOf(overrides),
-              AllOf(HasSubstr("policy.draft.enabled is true"), HasSubstr("mixtures of experts"),
-                    HasSubstr("To run it anyway, add: "), HasSubstr(" policy.draft.enabled=false"),
-                    HasSubstr(" policy.router_replay.enabled=false")));
+  EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("policy.draft.enabled is true"), HasSubstr("mixtures of experts"),
+                                        HasSubstr("To run it anyway, add: "), HasSubstr(" policy.draft.enabled=false"),
+                                        HasSubstr(" policy.router_replay.enabled=false")));
   overrides.emplace_back("data.train.dataset_name=avqa");
   EXPECT_THAT(ErrorOf(overrides), AllOf(HasSubstr("3 problems"), HasSubstr("audio")));
 }
