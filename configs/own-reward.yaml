@@ -7,6 +7,7 @@ data:
     env_name: brief
 
 env:
+  _override_: true
   brief:
     command: [python3, ../examples/reward.py]
 

@@ -18,7 +18,7 @@ Json Process(const Json& request) {
   Batch& batch = rollout.batch;
   for (size_t i = 0; i < request["groups"].size(); ++i) {
     batch.samples.push_back({request["groups"][i], Tokens(request["lengths"][i].get<size_t>())});
-    rollout.replies.push_back({.stop_reason = request["truncated"][i] ? StopReason::kLength : StopReason::kStopToken});
+    rollout.replies.push_back({.first_turn_tokens = request["lengths"][i], .truncated = request["truncated"][i]});
   }
   request["per_sample"].get_to(batch.per_sample);
   request["per_token"].get_to(batch.per_token);

@@ -222,14 +222,20 @@ def real_scenes(pretrained, public_data, folder, first, count):
 
 
 @pytest.mark.parametrize(
-    ("device", "count"), [pytest.param("cpu", 1, marks=pytest.mark.soak), pytest.param("cuda", 48, marks=needs_gpu)]
+    ("device", "first", "count"),
+    [
+        pytest.param("cpu", 0, 1, marks=pytest.mark.soak),
+        *(pytest.param("cuda", first, 12, marks=needs_gpu) for first in range(0, 48, 12)),
+    ],
 )
-def test_real_weights_match_transformers_on_real_pictures(device, count, pretrained, public_data, build_dir, tmp_path):
-    for first in range(0, count, 12):
-        scenes, samples = real_scenes(pretrained, public_data, tmp_path, first, min(count, 12))
-        model = scenes.load(pretrained, device)
-        job = job_for(pretrained, model, scenes, samples, max_sequence_length=512)
-        check_against_transformers(model, job, build_dir, tmp_path)
+def test_real_weights_match_transformers_on_real_pictures(
+    device, first, count, pretrained, public_data, build_dir, tmp_path
+):
+    scenes, samples = real_scenes(pretrained, public_data, tmp_path, first, count)
+    model = scenes.load(pretrained, device).train()
+    model.gradient_checkpointing_enable()  # It runs the tower for every sample, which would fill a GPU.
+    job = job_for(pretrained, model, scenes, samples, max_sequence_length=512)
+    check_against_transformers(model, job, build_dir, tmp_path)
 
 
 @needs_gpu
