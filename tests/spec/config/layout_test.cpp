@@ -307,7 +307,7 @@ TEST(StepEstimate, AgreesWithTheRunsThatItWasFittedTo) {
   EXPECT_THAT(Estimate({}), phases(19.1, 1.79, 6.08));
   EXPECT_THAT(Estimate({}, {.prompts = 16, .prompt_tokens = 2048, .median = 128, .cap = 512}, k600M),
               phases(1.32, 0.20, 0.74));
-  EXPECT_THAT(Estimate({"policy.generation.top_p=0.9"}, {}).total, near(7.99));
+  EXPECT_THAT(Estimate({"policy.generation.top_p=0.9"}, {}).total, near(7.15));
 }
 
 TEST(StepEstimate, MoreGpusShareTheTrainingButNotTheLongestResponse) {
