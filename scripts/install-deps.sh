@@ -32,7 +32,7 @@ for part; do
       ;;
     # The tests start their own daemons, on other ports and sockets than any that these packages start.
     soak) packages+=(munge slurm-client slurmctld slurmd) ;;
-    lint) packages+=(clang-format-19 clang-tidy-19 git) ;;
+    lint) packages+=(clang-format-19 clang-tidy-22 git) ;;
     fuzz) packages+=(clang-19 libclang-rt-19-dev llvm-19) ;;
     *) usage ;;
   esac

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CLANG_TIDY = "clang-tidy-19"
+CLANG_TIDY = "clang-tidy-22"  # The first to skip system headers, which makes it three times as fast.
 CONFIG = ROOT / ".clang-tidy"
 PASSES = Path(os.environ.get("REINS_DEPS", Path.home() / ".cache" / "reins")) / "tidy"
 PROJECT_INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)

@@ -324,9 +324,7 @@ void AddData(Rules& rules, const JobConfig& job) {
 
 // An entry's env_name chooses among these, except that the puzzle and NeMo Gym bring their own data.
 void AddEnvironments(Rules& rules, const std::vector<std::string>& own_names) {
-  Section(rules, "env")
-      .Only("false", "should_use_nemo_gym", kNoGym)
-      .NoEffect("nemo_gym should_log_nemo_gym_responses");
+  Section(rules, "env").Only("false", "should_use_nemo_gym", kNoGym).NoEffect("nemo_gym should_log_nemo_gym_responses");
   Section(rules, "env.math").Obeyed("math_verify_impl verifier_type").NoEffect("num_workers");
   Section(rules, "env.math_multi_reward").NoEffect("num_workers math_verify_impl verifier_type");
   Section(rules, "env.code")

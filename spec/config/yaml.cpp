@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <yaml-cpp/emitter.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
@@ -230,9 +231,12 @@ Json ParseYaml(const std::string& text, const std::string& source, SizeBudget& b
   if (std::ranges::count(text, '[') + std::ranges::count(text, '{') > kMostBrackets) {
     throw ConfigError(source, absl::StrCat("the config has more than ", kMostBrackets, " opening brackets"));
   }
-  // yaml-cpp overlooks an unclosed quote if a line break ends the text, and takes the rest of the file for one string.
-  const size_t end = text.find_last_not_of(" \t") + 1;
-  std::istringstream stream(end > 0 && text[end - 1] == '\n' ? text.substr(0, end) + "#" : text);
+  // yaml-cpp takes a lone carriage return for part of the line. UTF-16, which has zero bytes, is left to it.
+  const std::string lines =
+      text.find('\0') == std::string::npos ? absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}) : text;
+  // It overlooks an unclosed quote if a line break ends the text, and takes the rest of the file for one string.
+  const size_t end = lines.find_last_not_of(" \t") + 1;
+  std::istringstream stream(end > 0 && lines[end - 1] == '\n' ? lines.substr(0, end) + "#" : lines);
   try {
     YAML::Parser parser(stream);
     TreeBuilder first(source, budget);

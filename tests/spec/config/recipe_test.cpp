@@ -45,6 +45,15 @@ TEST(Recipe, ReadsAFileSavedOnWindows) {
   EXPECT_EQ(Recipe::Load(file, {}).values().dump(), R"({"a":1,"b":"x\ny\n","c":"text"})");
 }
 
+TEST(Recipe, ReadsLoneCarriageReturnsAndUtf16) {
+  const TempFolder folder;
+  std::string wide = "\xFF\xFE";
+  for (const char letter : std::string("a: |\r\n  x\r\n  y\r\n")) wide += {letter, '\0'};
+  for (const std::string& text : {std::string("# note\ra: |\r  x\r  y\r"), wide}) {
+    EXPECT_EQ(Recipe::Load(folder.Write("a.yaml", text), {}).values().dump(), R"({"a":"x\ny\n"})");
+  }
+}
+
 TEST(Recipe, NamesTheLineOfBadYaml) {
   EXPECT_THAT(ErrorOf("a: 1\nb: 2\na: 3"), AllOf(HasSubstr("config:3"), HasSubstr("twice")));
   EXPECT_THAT(ErrorOf("a: 1\nb: *nowhere"), HasSubstr("config:2"));
