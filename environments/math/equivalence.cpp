@@ -77,8 +77,8 @@ class Comparison {
     if (!evaluator_.Spend(0) || !evaluator_.Spend(1 + ((Size(truth) + Size(answer)) / 8))) return false;
     if (truth.IsWholeNumeral() && answer.IsWholeNumeral()) return SameDigits(truth, answer);
     if (truth == answer) return true;
-    if (answer.IsEquation() && !truth.IsEquation()) return Same(truth, Result(answer));
-    if (truth.IsAssignment() && !answer.IsEquation()) return Same(Result(truth), answer);
+    if (answer.IsEquation() && !truth.IsEquation()) return Same(truth, answer.Result());
+    if (truth.IsAssignment() && !answer.IsEquation()) return Same(truth.Result(), answer);
     if (truth.kind == Kind::kRelation && answer.kind == Kind::kRelation) {
       return PairUp(Links(truth), Links(answer), [&](const Link& a, const Link& b) { return SameLink(a, b); });
     }

@@ -40,8 +40,4 @@ Names Variables(const Expression& expression) {
 
 bool IsConstant(const Expression& expression) { return expression.IsScalar() && Variables(expression).empty(); }
 
-const Expression& Result(const Expression& expression) {
-  return expression.IsEquation() ? expression.operands.back() : expression;
-}
-
 }  // namespace reins::math

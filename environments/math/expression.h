@@ -66,6 +66,8 @@ struct Expression {
   bool IsAssignment() const;  // An equation whose left side has only names, as x, f(x) and (x, y) do.
   bool HasOnlyNames() const;
 
+  // The right side of an equation, and anything else as it is.
+  const Expression& Result() const { return IsEquation() ? operands.back() : *this; }
   int InfinitySign() const;  // 0 unless it is an infinity.
 };
 
@@ -76,8 +78,5 @@ Names Variables(const Expression& expression);
 
 // Whether it is a scalar with no variables.
 bool IsConstant(const Expression& expression);
-
-// The right side of an equation, and anything else as it is.
-const Expression& Result(const Expression& expression);
 
 }  // namespace reins::math

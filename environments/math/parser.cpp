@@ -447,7 +447,7 @@ std::optional<Expression> Parse(std::string_view latex) {
   std::optional<Expression> lower = Parser(std::move(tokens), false).Run();
   if (!upper || !lower) return std::nullopt;
   if (!upper->IsAssignment()) return Gather(ListOf(std::move(*upper), std::move(*lower)));
-  return Node(Kind::kRelation, ListOf(upper->operands[0], Gather(ListOf(Result(*upper), Result(*lower)))), "=");
+  return Node(Kind::kRelation, ListOf(upper->operands[0], Gather(ListOf(upper->Result(), lower->Result()))), "=");
 }
 
 Expression Gather(std::vector<Expression> answers) {

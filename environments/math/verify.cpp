@@ -13,7 +13,7 @@ using math::Answer;
 using math::Extraction;
 using math::kNowhere;
 
-bool IsNumber(const Answer& answer) { return answer.expression && IsConstant(Result(*answer.expression)); }
+bool IsNumber(const Answer& answer) { return answer.expression && IsConstant(answer.expression->Result()); }
 
 Extraction Whole(std::string_view text) {
   Answer answer = math::ReadAnswer(text);

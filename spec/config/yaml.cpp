@@ -154,7 +154,8 @@ class TreeBuilder : public YAML::EventHandler {
       return;
     }
     if (map.key_merges) {
-      MergeInto(map.merged, value.is_array() ? std::move(value) : Json::array({std::move(value)}));
+      if (!value.is_array()) value = Json::array({std::move(value)});
+      MergeInto(map.merged, value);
     } else {
       map.value[*map.key] = std::move(value);
       SizeBudget::CheckMapSize(map.value.size(), place_);
