@@ -45,7 +45,7 @@ void PrintDifferences(const std::vector<ComparedRun>& runs) {
     std::vector<std::string>& row = rows.emplace_back(1, difference.key);
     for (const auto& value : difference.values) row.push_back(value.value_or("(not set)"));
   }
-  std::cout << (rows.size() > 1 ? FormatTable(std::move(rows)) : "The configs are the same\n");
+  std::cout << (rows.size() > 1 ? FormatTable(rows) : "The configs are the same\n");
 }
 
 int Compare(const Arguments& arguments) {

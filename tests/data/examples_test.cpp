@@ -16,7 +16,6 @@ namespace reins::testing {
 namespace {
 
 using ::testing::AllOf;
-using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Overrides = std::vector<std::string>;
 using Cases = std::vector<std::pair<std::string, std::string>>;

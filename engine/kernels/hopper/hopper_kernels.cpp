@@ -136,7 +136,7 @@ class Hopper final : public Fused {
     const Tensor log_probs = Floats(x, {rows});
     const Tensor log_sums = Floats(x, {rows});
     const Tensor tiles = Floats(x, {CeilDiv(vocab, kHeadTile), rows, 2});
-    const Tensor d_logits = request.for_backward ? x.new_empty({rows, vocab}) : Tensor();
+    Tensor d_logits = request.for_backward ? x.new_empty({rows, vocab}) : Tensor();
     const auto args = [=](const Tensor& d_log_probs) -> HeadLogProbArgs {
       return {Pointer(x),        Pointer(weight), Pointer(request.targets), Pointer(log_probs),
               Pointer(log_sums), Pointer(tiles),  Pointer(d_logits),        Pointer(d_log_probs),
