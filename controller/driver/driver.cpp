@@ -147,8 +147,12 @@ class Driver {
 
   void Obey(const proto::DriverOrders& orders) {
     roster_->Obey(orders);
-    if (!orders.abort().empty()) End(MakeResult(Result::TRANSIENT, orders.abort()));
-    if (orders.stop()) Stop();
+    // Not both, or a loop that is between two steps would stop as if it had only been asked to.
+    if (!orders.abort().empty()) {
+      End(MakeResult(Result::TRANSIENT, orders.abort()));
+    } else if (orders.stop()) {
+      Stop();
+    }
     Change([](proto::DriverState&) {});  // The answer to the heartbeat.
   }
 
