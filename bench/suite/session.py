@@ -94,7 +94,7 @@ class Session:
         return self.python("-m", f"{__package__}.{name}", *arguments)
 
     def train(self, recipe: dict[str, Any]) -> "Job":
-        """Starts `reins run`. Unless the recipe says otherwise, it is on this session's device and saves nothing."""
+        """Starts `reins run`. Unless the recipe says otherwise, it is on the suite's device and saves nothing."""
         logs = self.folder / f"logs-{len(self.commands)}"
         usual = {"cluster": {"device": self.device, "max_restarts": 0}, "checkpointing": {"enabled": False}}
         file = self.write_json("recipe.yaml", usual | recipe | {"logger": {"log_dir": logs}})
