@@ -43,7 +43,7 @@ def write_rows(path: Path, rows: int) -> None:
 
 
 def write_model(folder: Path) -> None:
-    code = "import sys, pathlib, tests.tiny_models as t; t.save_tiny_llama(pathlib.Path(sys.argv[1]))"
+    code = "import sys, pathlib, tests.support.tiny_models as t; t.save_tiny_llama(pathlib.Path(sys.argv[1]))"
     subprocess.run([sys.executable, "-c", code, folder], cwd=Path(__file__).resolve().parent.parent, check=True)
 
 

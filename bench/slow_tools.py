@@ -26,7 +26,7 @@ async def step(turn: dict[str, Any], longest: float) -> dict[str, Any]:
 
 
 def save_tiny_model(folder: Path) -> str:
-    code = "import sys, pathlib, tests.tiny_models as t; t.save_tiny_llama(pathlib.Path(sys.argv[1]))"
+    code = "import sys, pathlib, tests.support.tiny_models as t; t.save_tiny_llama(pathlib.Path(sys.argv[1]))"
     subprocess.run([sys.executable, "-c", code, folder], cwd=ROOT, check=True, capture_output=True)
     return str(folder)
 

@@ -28,21 +28,21 @@ def public_data() -> Path:
 
 @pytest.fixture(scope="session")
 def tiny_llama(tmp_path_factory) -> Path:
-    from tests.tiny_models import save_tiny_llama
+    from tests.support.tiny_models import save_tiny_llama
 
     return save_tiny_llama(tmp_path_factory.mktemp("tiny-llama"))
 
 
 @pytest.fixture(scope="session")
 def guesser(tmp_path_factory) -> str:
-    from tests.digit_task import save_guesser
+    from tests.support.digit_task import save_guesser
 
     return save_guesser(tmp_path_factory.mktemp("guesser"))
 
 
 @pytest.fixture(scope="session")
 def tiny_recipe(tmp_path_factory, tiny_llama) -> Path:
-    from tests.launches import write_recipe
+    from tests.support.launches import write_recipe
 
     return write_recipe(tmp_path_factory.mktemp("recipe"), tiny_llama)
 
@@ -50,7 +50,7 @@ def tiny_recipe(tmp_path_factory, tiny_llama) -> Path:
 @pytest.fixture
 def launch(build_dir, tmp_path_factory):
     """launch(ARGUMENT..., VARIABLE=value...) starts `reins` in a new folder, and ends it with the test."""
-    from tests.launches import Launch
+    from tests.support.launches import Launch
 
     launches = []
 
@@ -66,7 +66,7 @@ def launch(build_dir, tmp_path_factory):
 @pytest.fixture
 def cluster(build_dir, tmp_path_factory):
     """A Cluster with nothing started yet. The test fails if a process outlives its shutdown."""
-    from tests.clusters import Cluster
+    from tests.support.clusters import Cluster
 
     cluster = Cluster(build_dir / "bin" / "reins", tmp_path_factory.mktemp("cluster"))
     yield cluster
@@ -78,6 +78,6 @@ def cluster(build_dir, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def jobs(build_dir, tiny_llama, tmp_path_factory):
-    from tests.faults import Jobs
+    from tests.support.faults import Jobs
 
     return Jobs(build_dir / "bin" / "reins", tiny_llama, tmp_path_factory.mktemp("jobs"))

@@ -9,9 +9,9 @@ import pytest
 import torch
 from transformers import LlamaForCausalLM
 
-from tests.digit_task import assert_learns, digit_recipe, series
-from tests.launches import NO_RESTARTS, read_lines
-from tests.resumes import DEVICE
+from tests.support.digit_task import assert_learns, digit_recipe, series
+from tests.support.launches import NO_RESTARTS, read_lines
+from tests.support.resumes import DEVICE
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 ON_GPU = DEVICE == "cuda"

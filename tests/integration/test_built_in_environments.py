@@ -14,10 +14,10 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 from transformers.loss.loss_for_object_detection import box_iou, generalized_box_iou
 
-from tests.digit_task import write_questions
-from tests.launches import read_lines
-from tests.resumes import DEVICE
-from tests.tiny_models import byte_tokenizer
+from tests.support.digit_task import write_questions
+from tests.support.launches import read_lines
+from tests.support.resumes import DEVICE
+from tests.support.tiny_models import byte_tokenizer
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 ONE_STEP = (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.resumes import (
+from tests.support.resumes import (
     DEVICE,
     STEPS_PER_EPOCH,
     VARIANTS,

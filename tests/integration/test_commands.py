@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.clusters import Cluster
 from tests.integration.test_hub import NAME, TOKEN, contents, hub  # noqa: F401 (a fixture)
-from tests.launches import ENDLESS, read_lines, wait_until
-from tests.resumes import assert_same_end, write_job
-from tests.slurms import free_ports
+from tests.support.clusters import Cluster
+from tests.support.launches import ENDLESS, read_lines, wait_until
+from tests.support.resumes import assert_same_end, write_job
+from tests.support.slurms import free_ports
 
 # No node here has one, so such a job stays in the queue.
 NEEDS_A_GPU = "cluster.device=cuda"

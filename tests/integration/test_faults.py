@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.launches import ENDLESS, IMPATIENT, NO_RESTARTS, wait_until
-from tests.resumes import outcomes
+from tests.support.launches import ENDLESS, IMPATIENT, NO_RESTARTS, wait_until
+from tests.support.resumes import outcomes
 
 HOST = socket.gethostname()
 

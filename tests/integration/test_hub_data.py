@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.integration.test_hub import TOKEN, python
-from tests.previews import Previews, as_lines, numbered
+from tests.support.previews import Previews, as_lines, numbered
 
 NAME = "acme/sums"
 CONVERTED = "refs/convert/parquet"

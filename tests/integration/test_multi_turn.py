@@ -10,10 +10,10 @@ import pytest
 import torch
 from transformers import AutoTokenizer, LlamaForCausalLM
 
-from tests.digit_task import series
-from tests.launches import NO_RESTARTS, read_lines
-from tests.resumes import DEVICE
-from tests.tool_task import save_dabbler, tool_recipe
+from tests.support.digit_task import series
+from tests.support.launches import NO_RESTARTS, read_lines
+from tests.support.resumes import DEVICE
+from tests.support.tool_task import save_dabbler, tool_recipe
 
 ON_GPU = DEVICE == "cuda"
 SHARING = ("--share-gpus", "++cluster.memory_limit_gib=4") if ON_GPU else ()

@@ -2,9 +2,9 @@
 
 import json
 
-from tests.launches import ENDLESS, read_lines
-from tests.networks import Switch
-from tests.resumes import write_job
+from tests.support.launches import ENDLESS, read_lines
+from tests.support.networks import Switch
+from tests.support.resumes import write_job
 
 SEPARATE = "++policy.generation.colocated={enabled:false,resources:{gpus_per_node:1}}"
 

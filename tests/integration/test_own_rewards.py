@@ -17,7 +17,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from tests.launches import read_lines, wait_until
+from tests.support.launches import read_lines, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 

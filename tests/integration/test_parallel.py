@@ -10,8 +10,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.launches import ENDLESS, NO_RESTARTS
-from tests.resumes import DEVICE, assert_same_end, history, write_job
+from tests.support.launches import ENDLESS, NO_RESTARTS
+from tests.support.resumes import DEVICE, assert_same_end, history, write_job
 
 ON_GPU = DEVICE == "cuda"
 SHARING = ("--share-gpus", "++cluster.memory_limit_gib=4") if ON_GPU else ()

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import ROOT
-from tests.launches import ENDLESS, Launch, wait_until
+from tests.support.launches import ENDLESS, Launch, wait_until
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus is not installed")
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.faults import (
+from tests.support.faults import (
     FEW_STEPS,
     KINDS,
     assert_survives,
@@ -19,8 +19,8 @@ from tests.faults import (
     submit_and_hold,
     wait_for_no_attempt,
 )
-from tests.launches import ENDLESS, IMPATIENT, NO_RESTARTS, read_lines, wait_until
-from tests.resumes import files_in, outcomes
+from tests.support.launches import ENDLESS, IMPATIENT, NO_RESTARTS, read_lines, wait_until
+from tests.support.resumes import files_in, outcomes
 
 
 @pytest.fixture

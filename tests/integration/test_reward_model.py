@@ -15,9 +15,9 @@ from transformers import (
     Qwen3ForSequenceClassification,
 )
 
-from tests.digit_task import DIGITS, digit_recipe, series, write_questions
 from tests.integration.test_parallel import DEVICE, ON_GPU, SHARING, layout, separate
-from tests.launches import NO_RESTARTS, read_lines
+from tests.support.digit_task import DIGITS, digit_recipe, series, write_questions
+from tests.support.launches import NO_RESTARTS, read_lines
 
 # Scores are of the order of 1, and bfloat16 keeps 8 bits in each of a dozen products.
 TOLERANCE = 6e-2 if ON_GPU else 1e-4

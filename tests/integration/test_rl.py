@@ -11,9 +11,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.digit_task import DIGITS, STYLES, assert_learns, digit_recipe, save_trained_model, series, write_questions
-from tests.launches import read_lines
 from tests.parity.advantage_oracle import cons_at_k, pass_at_k
+from tests.support.digit_task import (
+    DIGITS,
+    STYLES,
+    assert_learns,
+    digit_recipe,
+    save_trained_model,
+    series,
+    write_questions,
+)
+from tests.support.launches import read_lines
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 DEVICE = os.environ.get("REINS_TEST_DEVICE", "cpu")

@@ -10,7 +10,7 @@ import torch
 import yaml
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.launches import read_lines
+from tests.support.launches import read_lines
 
 
 def with_validation(recipe):

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.clusters import MARK, Cluster, kill_marked, marked_processes
-from tests.launches import ENDLESS, Launch, read_lines, wait_until
+from tests.support.clusters import MARK, Cluster, kill_marked, marked_processes
+from tests.support.launches import ENDLESS, Launch, read_lines, wait_until
 
 CLIENTS = Path(os.environ.get("REINS_DEPS", Path.home() / ".cache/reins")) / "trackers/bin"
 WANDB = ("logger.wandb_enabled=true", "logger.wandb.mode=offline")

@@ -16,10 +16,10 @@ from peft import PeftModel
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
-from tests.digit_task import series
-from tests.launches import read_lines
 from tests.parity.test_export import CLOSE, MOVED, load, logged
-from tests.vision_task import (
+from tests.support.digit_task import series
+from tests.support.launches import read_lines
+from tests.support.vision_task import (
     COLOURS,
     QUESTION,
     SMOLVLM,

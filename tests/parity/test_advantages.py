@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.parity import advantage_oracle as oracle
-from tests.probes import ask
+from tests.support.probes import ask
 
 CASES = 60
 MOST_TOKENS = 9

@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from tests.probes import ask
+from tests.support.probes import ask
 
 
 def message(role, content, **fields):

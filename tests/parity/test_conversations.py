@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from transformers import PreTrainedTokenizerFast
 
 from tests.parity.test_tokenizer import QWEN_PATTERN
-from tests.probes import ask
+from tests.support.probes import ask
 
 BOS, EOS = "<|object_ref_start|>", "<|im_end|>"
 TEMPLATES = ["qwen2_5", "llama3_1", "llama3_2", "gemma", "gemma3", "smollm3", "deepseek_r1_distill_qwen"]

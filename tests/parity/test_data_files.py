@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from tests.previews import Previews, as_lines, numbered
+from tests.support.previews import Previews, as_lines, numbered
 
 OWN_REWARD = {"env": {"own": {"command": "cat"}}}
 
@@ -278,7 +278,7 @@ def test_named_text_sets(previews, write):
 
 
 def test_image_sets(previews, write, tmp_path):
-    from tests.vision_task import describe_tiny_vlm
+    from tests.support.vision_task import describe_tiny_vlm
 
     previews.model, previews.template = tmp_path / "model", "default"
     describe_tiny_vlm(previews.model)

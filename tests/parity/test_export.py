@@ -9,8 +9,8 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from tests.launches import read_lines
-from tests.tiny_models import byte_tokenizer
+from tests.support.launches import read_lines
+from tests.support.tiny_models import byte_tokenizer
 
 # Float32 on both sides, summed in different orders. Each test also shows that training moved the scores far more.
 CLOSE = {"atol": 2e-4, "rtol": 0}

@@ -6,7 +6,7 @@ from datasets import Dataset
 from safetensors.torch import load_file
 from trl import GRPOConfig, GRPOTrainer
 
-from tests.launches import read_lines
+from tests.support.launches import read_lines
 
 STEPS, PROMPTS, GENERATIONS = 3, 4, 16
 # With the default epsilon, Adam turns a gradient's rounding error into a full-sized step.

@@ -16,9 +16,9 @@ from PIL import Image
 from transformers.image_utils import load_image
 from transformers.models.smolvlm.modeling_smolvlm import SmolVLMVisionEmbeddings
 
-from tests.launches import read_lines
-from tests.probes import ask
-from tests.vision_task import SMOLVLM, describe_tiny_vlm, encoded, load_processor, png_chunk, png_file, render
+from tests.support.launches import read_lines
+from tests.support.probes import ask
+from tests.support.vision_task import SMOLVLM, describe_tiny_vlm, encoded, load_processor, png_chunk, png_file, render
 
 ORIENTATION_TAG = 0x0112
 

@@ -8,8 +8,8 @@ import signal
 
 import pytest
 
-from tests.faults import FEW_STEPS, KINDS, MOMENTS, assert_survives, logged_at, send, submit_and_hold
-from tests.launches import IMPATIENT
+from tests.support.faults import FEW_STEPS, KINDS, MOMENTS, assert_survives, logged_at, send, submit_and_hold
+from tests.support.launches import IMPATIENT
 
 pytestmark = pytest.mark.soak
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.launches import NO_RESTARTS
-from tests.resumes import DEVICE, write_job
+from tests.support.launches import NO_RESTARTS
+from tests.support.resumes import DEVICE, write_job
 
 pytestmark = pytest.mark.soak
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
-from tests.launches import ENDLESS, IMPATIENT, NO_RESTARTS, read_lines
-from tests.networks import Switch, ip
-from tests.tiny_models import byte_tokenizer
+from tests.support.launches import ENDLESS, IMPATIENT, NO_RESTARTS, read_lines
+from tests.support.networks import Switch, ip
+from tests.support.tiny_models import byte_tokenizer
 
 pytestmark = pytest.mark.soak
 

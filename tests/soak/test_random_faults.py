@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from tests.launches import ENDLESS, IMPATIENT, NO_RESTARTS
+from tests.support.launches import ENDLESS, IMPATIENT, NO_RESTARTS
 
 pytestmark = pytest.mark.soak
 

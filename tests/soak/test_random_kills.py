@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.resumes import VARIANTS, assert_survives_kills
+from tests.support.resumes import VARIANTS, assert_survives_kills
 
 pytestmark = pytest.mark.soak
 

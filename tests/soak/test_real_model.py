@@ -10,7 +10,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.launches import read_lines
+from tests.support.launches import read_lines
 
 pytestmark = pytest.mark.soak
 

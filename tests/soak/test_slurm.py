@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.launches import read_lines, wait_until
-from tests.resumes import assert_same_end, write_job
-from tests.slurms import Slurm
+from tests.support.launches import read_lines, wait_until
+from tests.support.resumes import assert_same_end, write_job
+from tests.support.slurms import Slurm
 
 pytestmark = pytest.mark.soak
 

@@ -9,7 +9,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from tests.launches import PATIENCE_SECONDS, Launch, wait_until
+from tests.support.launches import PATIENCE_SECONDS, Launch, wait_until
 
 # Every process inherits it, whatever group or parent it ends up with.
 MARK = "REINS_TEST_CLUSTER"

@@ -12,7 +12,7 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
-from tests.tiny_models import byte_tokenizer
+from tests.support.tiny_models import byte_tokenizer
 
 SMOLVLM = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 COLOURS = ["red", "lime", "blue"]

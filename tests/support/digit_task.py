@@ -5,7 +5,7 @@ import json
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from tests.tiny_models import byte_tokenizer
+from tests.support.tiny_models import byte_tokenizer
 
 DIGITS = "1379"
 # Each environment has a reply that it can read.

@@ -8,8 +8,8 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from tests.clusters import MARK, kill_marked, marked_processes
-from tests.launches import PATIENCE_SECONDS, wait_until
+from tests.support.clusters import MARK, kill_marked, marked_processes
+from tests.support.launches import PATIENCE_SECONDS, wait_until
 
 NODES = ("one", "two")
 

@@ -10,10 +10,10 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from tests.clusters import Cluster
-from tests.launches import Launch, wait_until
-from tests.networks import Switch
-from tests.resumes import assert_same_end, outcomes, statuses, write_job
+from tests.support.clusters import Cluster
+from tests.support.launches import Launch, wait_until
+from tests.support.networks import Switch
+from tests.support.resumes import assert_same_end, outcomes, statuses, write_job
 
 SIGNALS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 KINDS = [f"{how}-{part}" for how in SIGNALS for part in ("worker", "driver", "agent", "node", "controller")]

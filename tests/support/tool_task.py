@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from tests.tiny_models import byte_tokenizer
+from tests.support.tiny_models import byte_tokenizer
 
-TOOL = Path(__file__).resolve().parents[1] / "examples" / "lookup_tool.py"
+TOOL = Path(__file__).resolve().parents[2] / "examples" / "lookup_tool.py"
 KEYS = "abcd"
 VALUES = "1379"
 

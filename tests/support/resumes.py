@@ -8,7 +8,7 @@ import signal
 import time
 from pathlib import Path
 
-from tests.launches import NO_RESTARTS, read_lines
+from tests.support.launches import NO_RESTARTS, read_lines
 
 DEVICE = os.environ.get("REINS_TEST_DEVICE", "cpu")
 
