@@ -1,6 +1,6 @@
 #pragma once
 
-// A checkpoint on disk, and how to open one. docs/checkpoints.md describes the format.
+// A checkpoint on disk, and how to open one. docs/reference/checkpoint-format.md describes the format.
 
 #include <cstdint>
 #include <filesystem>

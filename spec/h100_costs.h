@@ -1,7 +1,7 @@
 #pragma once
 
 // Estimates of the seconds that one H100 80GB HBM3 spends on its part of a job, in bfloat16. A `share` is what one rank
-// of a tensor group holds of a model. docs/scaling.md says which rates were measured and which are assumed.
+// of a tensor group holds of a model. docs/reference/scaling.md says which rates were measured and which are assumed.
 
 #include <cstdint>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// NeMo RL's checks on logged metrics, which are Python expressions. Nothing is executed: docs/metrics.md lists all
-// that a check can do.
+// NeMo RL's checks on logged metrics, which are Python expressions. Nothing is executed: docs/reference/metrics.md
+// lists all that a check can do.
 
 #include <optional>
 #include <string>

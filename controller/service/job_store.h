@@ -17,8 +17,8 @@ class Database;
 
 namespace reins {
 
-// Everything that a controller must not forget, in one SQLite file. docs/recovery.md has the format. A write is on the
-// disk when it returns, unless it says otherwise. Failures throw std::exception. Calls must not overlap.
+// Everything that a controller must not forget, in one SQLite file. docs/reference/recovery.md has the format. A write
+// is on the disk when it returns, unless it says otherwise. Failures throw std::exception. Calls must not overlap.
 class JobStore {
  public:
   static constexpr int kFormat = 1;
