@@ -1,6 +1,6 @@
 #pragma once
 
-// From rewards to advantages. docs/algorithms.md has the formulas. A group is the samples of one prompt of the batch.
+// From rewards to advantages. docs/reference/rl.md has the formulas. A group is the samples of one prompt of the batch.
 
 #include <cstdint>
 #include <span>

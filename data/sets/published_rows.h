@@ -1,6 +1,6 @@
 #pragma once
 
-// The published sets whose rows need more than the names of their fields. docs/data.md describes each.
+// The published sets whose rows need more than the names of their fields: see docs/reference/data-formats.md.
 // These throw InputError, with the file, line and field.
 
 #include <vector>

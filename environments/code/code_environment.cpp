@@ -247,7 +247,7 @@ std::unique_ptr<Environment> MakeCodeEnvironment(const CodeEnvConfig& config, co
                                         error.what(),
                                         "\nIt needs bubblewrap 0.7 or later (apt install bubblewrap), and the right to "
                                         "make user namespaces, which Docker and Ubuntu 24.04 withhold by default. "
-                                        "docs/environments.md says how to grant it"));
+                                        "docs/reference/environments.md says how to grant it"));
   }
   return std::make_unique<CodeEnvironment>(std::move(plan));
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// A Python interpreter under bubblewrap. docs/environments.md says what its code can and cannot do.
+// A Python interpreter under bubblewrap. docs/reference/environments.md says what its code can and cannot do.
 
 #include <sys/types.h>
 

@@ -1,4 +1,4 @@
-"""Serves the user's Python functions over the JSON lines of docs/rewards.md. Reins runs it with `python3 -c`."""
+"""Serves the user's functions over the JSON lines of docs/reference/reward-protocols.md. Run with `python3 -c`."""
 
 import asyncio
 import functools

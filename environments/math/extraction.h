@@ -12,7 +12,7 @@ struct Extraction {
   Answer readable;       // The foremost that can be read as maths, if any can.
 };
 
-// Chooses as Math-Verify does; docs/math.md has the order.
+// Chooses as Math-Verify does; docs/reference/math.md has the order.
 Extraction ExtractAnswer(std::string_view reply);
 
 }  // namespace reins::math

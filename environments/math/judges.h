@@ -1,6 +1,6 @@
 #pragma once
 
-// The environments that compare one reply with its row's ground truth. docs/math.md describes them.
+// The environments that compare one reply with its row's ground truth. docs/reference/math.md describes them.
 
 #include <cstdint>
 #include <memory>

@@ -1,6 +1,6 @@
 #pragma once
 
-// Grades a reply as the Math-Verify library does in NeMo RL; docs/math.md has the rules and the differences.
+// Grades a reply as the Math-Verify library does in NeMo RL; docs/reference/math.md has the rules and the differences.
 // Any thread may call these, with any bytes. They do not throw, and take time about linear in the reply's length,
 // plus a bounded amount of arithmetic.
 

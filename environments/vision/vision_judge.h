@@ -8,7 +8,7 @@ namespace reins {
 
 struct VisionEnvConfig;  // spec/config/env_config.h
 
-// One turn, whose reward is the weighted mean of the reward functions. docs/environments.md describes them.
+// One turn, whose reward is the weighted mean of the reward functions. docs/reference/environments.md describes them.
 std::unique_ptr<const Judge> MakeVisionJudge(const VisionEnvConfig& config);
 
 }  // namespace reins

@@ -42,7 +42,7 @@ REWRITES = [
     reverse_items,
     in_number(lambda n: str(n + 1)),
 ]
-# Each keeps the value, but Math-Verify cannot always tell: see the differences in docs/math.md.
+# Each keeps the value, but Math-Verify cannot always tell: see the differences in docs/reference/math.md.
 HARDER_REWRITES = [lambda a: f"x = {a}", lambda a: f"\\{{{a}\\}}", in_number(lambda n: f"{n}.0")]
 
 FRAMES = [

@@ -161,7 +161,7 @@ def test_published_vectors(pair, public_data):
 
 
 def test_every_character_is_classed_and_composed_alike(build_dir, tmp_path):
-    """Of Unicode 3.2, which every library's tables hold; docs/text.md says how newer characters may differ."""
+    """Of Unicode 3.2, which every library's tables hold; docs/reference/text.md says how newer ones may differ."""
     codes = [
         chr(code) for code in range(0x30000) if unicodedata.ucd_3_2_0.category(chr(code)) not in ("Cn", "Cs", "Co")
     ]
