@@ -1,5 +1,5 @@
 reins_library(base
-  SOURCES checksum.cpp child_process.cpp error.cpp files.cpp host_memory.cpp logging.cpp parallel.cpp
+  SOURCES checksum.cpp child_process.cpp disk.cpp error.cpp files.cpp host_memory.cpp logging.cpp parallel.cpp
     parse_json.cpp printable.cpp safetensors.cpp secrets.cpp
   USES absl::strings absl::str_format nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::UTF8PROC
     spdlog::spdlog Threads::Threads)

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <system_error>
 
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/parse_json.h"
 #include "base/pulse.h"
@@ -15,11 +16,7 @@
 namespace reins {
 namespace {
 
-std::string LastSystemError() { return std::generic_category().message(errno); }
-
-[[noreturn]] void FailWriting(const std::filesystem::path& path) {
-  throw Error(absl::StrCat("cannot write ", path.string(), ": ", LastSystemError()));
-}
+[[noreturn]] void FailWriting(const std::filesystem::path& path) { throw WriteError(path, errno); }
 
 }  // namespace
 
@@ -29,7 +26,7 @@ std::string ReadFile(const std::filesystem::path& path, size_t most_bytes) {
   if (std::filesystem::is_directory(path, no_size)) throw InputError(path.string() + " is a folder, not a file");
   std::ifstream file(path, std::ios::binary);
   const auto unreadable = [&] {
-    return InputError(absl::StrCat("cannot read ", path.string(), ": ", LastSystemError()));
+    return InputError(absl::StrCat("cannot read ", path.string(), ": ", std::generic_category().message(errno)));
   };
   if (!file) throw unreadable();
   const size_t size = std::filesystem::file_size(path, no_size);
