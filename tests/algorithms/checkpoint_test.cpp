@@ -16,6 +16,7 @@
 #include "algorithms/data_cursor.h"
 #include "base/checksum.h"
 #include "tests/algorithms/loop_fixture.h"
+#include "tests/support/refusal.h"
 
 namespace reins::testing {
 namespace {

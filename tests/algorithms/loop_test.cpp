@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "tests/algorithms/loop_fixture.h"
+#include "tests/support/refusal.h"
 
 namespace reins::testing {
 namespace {

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "tests/algorithms/fake_groups.h"
+#include "tests/support/refusal.h"
 
 namespace reins::testing {
 namespace {

@@ -8,6 +8,7 @@
 #include "algorithms/algorithm.h"
 #include "algorithms/supervised/example_batch.h"
 #include "tests/algorithms/fake_groups.h"
+#include "tests/support/refusal.h"
 
 namespace reins::testing {
 namespace {

@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_format.h>
 
-#include "base/error.h"
-
 namespace reins::testing {
 namespace {
 
@@ -69,15 +67,6 @@ Tokens BytesOf(std::string_view text) {
   Tokens tokens;
   for (const char byte : text) tokens.push_back(static_cast<unsigned char>(byte));
   return tokens;
-}
-
-std::string Refusal(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "";
 }
 
 }  // namespace reins::testing

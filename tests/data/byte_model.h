@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,8 +29,5 @@ class ByteModelFolder : public TempFolder {
 };
 
 Tokens BytesOf(std::string_view text);
-
-// The message of the InputError that `action` throws, or "" if it throws none.
-std::string Refusal(const std::function<void()>& action);
 
 }  // namespace reins::testing

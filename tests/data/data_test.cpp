@@ -20,6 +20,7 @@
 #include "data/shuffle.h"
 #include "spec/sliding_board.h"
 #include "tests/data/byte_model.h"
+#include "tests/support/refusal.h"
 
 namespace reins::testing {
 namespace {

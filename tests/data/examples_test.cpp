@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "data/example_source.h"
 #include "tests/data/byte_model.h"
+#include "tests/support/refusal.h"
 
 namespace reins::testing {
 namespace {

@@ -14,6 +14,7 @@
 #include "data/models/weight_converter.h"
 #include "spec/adapters.h"
 #include "tests/data/byte_model.h"
+#include "tests/support/refusal.h"
 
 namespace reins {
 namespace {

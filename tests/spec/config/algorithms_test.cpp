@@ -11,6 +11,7 @@
 #include "spec/config/key_table.h"
 #include "spec/step_time.h"
 #include "tests/spec/config/support.h"
+#include "tests/support/refusal.h"
 
 namespace reins {
 namespace {
@@ -44,7 +45,7 @@ JobConfig Job(const std::string& algorithm, const Overrides& overrides = {}) {
 }
 
 std::string ErrorOf(const std::string& algorithm, const Overrides& overrides) {
-  return testing::InputErrorOf([&] { Job(algorithm, overrides); });
+  return testing::Refusal([&] { Job(algorithm, overrides); });
 }
 
 TEST(Algorithms, TheShortestRecipeResolvesToItself) {
@@ -94,7 +95,7 @@ TEST(Algorithms, EveryKeyIsRefusedOrListedAsItsRuleSays) {
       if (has("data.validation."))
         overrides.emplace_back("data.validation={dataset_name:${..train.dataset_name},data_path:v}");
 
-      if (const std::string error = ErrorOf(algorithm, overrides); error != "no error") {
+      if (const std::string error = ErrorOf(algorithm, overrides); !error.empty()) {
         EXPECT_EQ(rule.key_class, config::KeyClass::kRefused) << error;
         EXPECT_THAT(error, AllOf(HasSubstr(key), HasSubstr(rule.reason)));
         continue;

@@ -10,6 +10,7 @@
 #include "spec/model_shape.h"
 #include "tests/spec/config/support.h"
 #include "tests/support/files.h"
+#include "tests/support/refusal.h"
 
 namespace reins {
 namespace {
@@ -21,8 +22,8 @@ using testing::AloneSettings;
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
 using ::testing::HasSubstr;
-using testing::InputErrorOf;
 using ::testing::IsEmpty;
+using testing::Refusal;
 using testing::TempFolder;
 using ::testing::UnorderedElementsAre;
 
@@ -37,7 +38,7 @@ data: {train: {dataset_name: arithmetic}}
 JobConfig Job(const Overrides& overrides = {}) { return ParseJobConfig(kShortRecipe, overrides); }
 
 std::string ErrorOf(const Overrides& overrides) {
-  return InputErrorOf([&] { Job(overrides); });
+  return Refusal([&] { Job(overrides); });
 }
 
 TEST(JobConfig, AShortRecipeTakesDefaults) {
@@ -217,7 +218,7 @@ TEST(JobConfig, SuggestsTheNearestKey) {
   EXPECT_THAT(ErrorOf({"policy.temperature=1"}), HasSubstr("nearest is policy.generation.temperature"));
   EXPECT_THAT(ErrorOf({"policy.optimizer.lr=1"}), HasSubstr("nearest is policy.optimizer.kwargs.lr"));
   EXPECT_THAT(ErrorOf({"+policy.generation.vllm_cfg.max_model_length=9"}), HasSubstr("vllm_cfg.max_model_len"));
-  EXPECT_THAT(InputErrorOf([] { ParseJobConfig("grpo.seed: 1"); }), HasSubstr("nest the parts"));
+  EXPECT_THAT(Refusal([] { ParseJobConfig("grpo.seed: 1"); }), HasSubstr("nest the parts"));
 }
 
 TEST(JobConfig, RefusesEverythingAtOnceWithTheOverridesThatWork) {
@@ -293,7 +294,7 @@ TEST(JobConfig, ABenchmarkImpliesItsJob) {
   EXPECT_FALSE(job.checkpointing.enabled);
   EXPECT_FALSE(job.loop.validation.Wanted());
   EXPECT_EQ(ParseJobConfig(job.resolved_json).resolved_json, job.resolved_json);
-  EXPECT_THAT(InputErrorOf([] { LoadJobConfig("configs/bench/short.yaml", {"grpo.max_num_steps=9"}); }),
+  EXPECT_THAT(Refusal([] { LoadJobConfig("configs/bench/short.yaml", {"grpo.max_num_steps=9"}); }),
               HasSubstr("set bench.steps"));
 }
 
@@ -302,7 +303,7 @@ TEST(JobConfig, ABenchmarkTakesItsModelFromAFolder) {
   folder.Write("tiny/config.json", R"({"model_type": "llama"})");
   const auto file = folder.Write("bench.yaml", "bench: {model: tiny}");
   EXPECT_EQ(LoadJobConfig(file).bench.value_or(BenchConfig()).model_config, R"({"model_type":"llama"})");
-  EXPECT_THAT(InputErrorOf([&] { LoadJobConfig(file, {"bench.model=gone"}); }), HasSubstr("config.json"));
+  EXPECT_THAT(Refusal([&] { LoadJobConfig(file, {"bench.model=gone"}); }), HasSubstr("config.json"));
 }
 
 ModelShape ShapeWith(const std::string& config, const std::string& overrides = "{}") {
@@ -316,7 +317,7 @@ TEST(ModelShape, AnOverrideWinsOverEitherSpellingOfRope) {
   EXPECT_TRUE(ShapeWith(config, R"({"rope_theta": 7})").rope_scaling);
   EXPECT_EQ(ShapeWith(config, R"({"rope_scaling": null})").rope_theta, 5);
   EXPECT_FALSE(ShapeWith(config, R"({"rope_scaling": null})").rope_scaling);
-  EXPECT_THAT(InputErrorOf([&] { ShapeWith(config, R"({"rope_teta": 7})"); }), HasSubstr("rope_teta"));
+  EXPECT_THAT(Refusal([&] { ShapeWith(config, R"({"rope_teta": 7})"); }), HasSubstr("rope_teta"));
 }
 
 TEST(ModelShape, YarnLengthensTheContext) {
@@ -361,7 +362,7 @@ TEST(ModelShape, RefusesWhatIsNotImplementedByName) {
       {R"("model_type": "llama", "num_attention_heads": 0)", "num_attention_heads"},
   };
   for (const auto& entry : cases) {
-    EXPECT_THAT(InputErrorOf([&] { ShapeWith("{" + entry.first + "}"); }),
+    EXPECT_THAT(Refusal([&] { ShapeWith("{" + entry.first + "}"); }),
                 AllOf(HasSubstr("config.json"), HasSubstr(entry.second)));
   }
   EXPECT_EQ(ShapeWith(R"({"model_type": "qwen2", "use_sliding_window": true, "num_hidden_layers": 28})").layers, 28);

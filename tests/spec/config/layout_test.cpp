@@ -9,7 +9,7 @@
 #include "base/memory_size.h"
 #include "spec/config/job_layout.h"
 #include "spec/config/step_estimate.h"
-#include "tests/spec/config/support.h"
+#include "tests/support/refusal.h"
 
 namespace reins {
 namespace {
@@ -20,8 +20,8 @@ using ::testing::ElementsAre;
 using ::testing::EndsWith;
 using ::testing::FieldsAre;
 using ::testing::HasSubstr;
-using testing::InputErrorOf;
 using ::testing::Optional;
+using testing::Refusal;
 
 using Overrides = std::vector<std::string>;
 
@@ -60,7 +60,7 @@ JobConfig Job(const Overrides& overrides, const std::string& algorithm = "grpo")
 }
 
 std::string ErrorOf(const Overrides& overrides, const std::string& algorithm = "grpo") {
-  return InputErrorOf([&] { Job(overrides, algorithm); });
+  return Refusal([&] { Job(overrides, algorithm); });
 }
 
 JobShapes Shapes(const JobConfig& job, const ModelShape& policy, const ModelShape& teacher = k7B) {
@@ -78,7 +78,7 @@ std::vector<std::string> Chosen(const JobConfig& job, const ModelShape& policy, 
 }
 
 std::string RefusalOf(const JobConfig& job, const ModelShape& policy) {
-  return InputErrorOf([&] { Chosen(job, policy); });
+  return Refusal([&] { Chosen(job, policy); });
 }
 
 // With those that an error ends in.
@@ -94,7 +94,7 @@ TEST(Cluster, GeneratorsTakeGpusOfOneNodeOrWholeNodesOfSeveral) {
     return Job({cluster, "policy.generation.colocated={enabled:false,resources:" + resources + "}"}).cluster.generators;
   };
   const auto error = [&](const char* cluster, const char* resources) {
-    return InputErrorOf([&] { generators(cluster, resources); });
+    return Refusal([&] { generators(cluster, resources); });
   };
   EXPECT_EQ(generators(kOneNode, "{gpus_per_node:3,num_nodes:null}"), 3);
   EXPECT_EQ(generators(kFourNodes, "{num_nodes:3}"), 24);
@@ -122,7 +122,7 @@ TEST(Cluster, SizesThatDoNotDivideItAreRefusedWithSomeThatDo) {
            {kOneNode, kHalfGenerate, "policy.generation.vllm_cfg.tensor_parallel_size=8"}}) {
     const std::string error = ErrorOf(overrides, "ppo");
     EXPECT_THAT(error, HasSubstr("a replica takes"));
-    EXPECT_EQ(ErrorOf(Advised(overrides, error), "ppo"), "no error");
+    EXPECT_EQ(ErrorOf(Advised(overrides, error), "ppo"), "");
   }
 }
 
@@ -211,7 +211,7 @@ TEST(Layout, RefusesASplitThatTheModelDoesNotAllow) {
   Overrides overrides{kOneNode, "policy.dtensor_cfg.tensor_parallel_size=2"};
   EXPECT_THAT(RefusalOf(Job(overrides), narrow), HasSubstr("multiple of 8"));
   overrides.emplace_back("policy.precision=float32");
-  EXPECT_EQ(RefusalOf(Job(overrides), narrow), "no error");
+  EXPECT_EQ(RefusalOf(Job(overrides), narrow), "");
 }
 
 TEST(Layout, RefusesWhatDoesNotFitWithWhatWould) {
@@ -271,14 +271,14 @@ TEST(Layout, WhateverIsChosenOrAdvisedIsSoundAndFits) {
   EXPECT_TRUE(rc::check([] {
     const std::string algorithm = *rc::gen::element("grpo", "ppo", "sft", "distillation");
     Overrides overrides = AnyPlacement(algorithm);
-    RC_PRE(ErrorOf(overrides, algorithm) == "no error");
+    RC_PRE(ErrorOf(overrides, algorithm).empty());
     JobConfig job = Job(overrides, algorithm);
     const std::array models{k600M, k1500M, k7B, k32B};
     const JobShapes shapes = Shapes(job, models.at(*rc::gen::element(0, 1, 2, 3)), models.at(*rc::gen::element(1, 3)));
     const DeviceBudget device{.cuda = true, .bytes = *rc::gen::element(24, 40, 79, 139) * kGiB};
-    const std::string error = InputErrorOf([&] { ChooseLayout(job, shapes, device); });
-    RC_TAG(error == "no error");
-    if (error != "no error") {
+    const std::string error = Refusal([&] { ChooseLayout(job, shapes, device); });
+    RC_TAG(error.empty());
+    if (!error.empty()) {
       RC_PRE(error.find("add: ") != std::string::npos);
       job = Job(Advised(overrides, error), algorithm);
     }

@@ -6,15 +6,15 @@
 
 #include "spec/config/expression.h"
 #include "spec/config/yaml.h"
-#include "tests/spec/config/support.h"
 #include "tests/support/files.h"
+#include "tests/support/refusal.h"
 
 namespace reins::config {
 namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-using testing::InputErrorOf;
+using testing::Refusal;
 using testing::TempFolder;
 
 std::string Resolved(const std::string& text, const std::vector<std::string>& overrides = {}) {
@@ -22,11 +22,11 @@ std::string Resolved(const std::string& text, const std::vector<std::string>& ov
 }
 
 std::string ErrorOf(const std::string& text, const std::vector<std::string>& overrides = {}) {
-  return InputErrorOf([&] { Recipe::Parse(text, overrides); });
+  return Refusal([&] { Recipe::Parse(text, overrides); });
 }
 
 std::string ErrorLoading(const std::filesystem::path& file) {
-  return InputErrorOf([&] { Recipe::Load(file, {}); });
+  return Refusal([&] { Recipe::Load(file, {}); });
 }
 
 // `count` lines, in each of which # is the line's number and @ the one before.

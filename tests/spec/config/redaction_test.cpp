@@ -7,16 +7,16 @@
 #include "base/secrets.h"
 #include "spec/config/job_config.h"
 #include "spec/config/recipe.h"
-#include "tests/spec/config/support.h"
+#include "tests/support/refusal.h"
 
 namespace reins {
 namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-using testing::InputErrorOf;
 using ::testing::IsEmpty;
 using ::testing::Not;
+using testing::Refusal;
 
 constexpr const char* kRecipe = "grpo: {}\npolicy: {model_name: m}\ndata: {train: {dataset_name: arithmetic}}\n";
 
@@ -129,14 +129,13 @@ TEST_F(Redaction, ErrorsShowNoSecret) {
            "logger.wandb={api_key:s3cr3t",
            "logger.mlflow.tracking_uri=http://me:s3cr3t@host,",
        }) {
-    EXPECT_THAT(InputErrorOf([&] { ParseJobConfig(recipe, {mistake}); }),
+    EXPECT_THAT(Refusal([&] { ParseJobConfig(recipe, {mistake}); }),
                 AllOf(HasSubstr("<hidden>"), Not(HasSubstr(kMark))))
         << mistake;
   }
   for (const char* text : {"a:\n  api_key: s3cr3t\n b: 1\n", "a:\n  api_key:\n    s3cr3t\n b: 1\n",
                            "a: {password: s3cr3t]\n", "HF_TOKEN=s3cr3t\n"}) {
-    EXPECT_THAT(InputErrorOf([&] { ParseJobConfig(text); }), AllOf(HasSubstr("<hidden>"), Not(HasSubstr(kMark))))
-        << text;
+    EXPECT_THAT(Refusal([&] { ParseJobConfig(text); }), AllOf(HasSubstr("<hidden>"), Not(HasSubstr(kMark)))) << text;
   }
 }
 
@@ -156,7 +155,7 @@ TEST(Trackers, AreReadOnlyIfEnabled) {
   const JobConfig bare = ParseJobConfig(kRecipe, {"logger.wandb_enabled=true"});
   EXPECT_EQ(bare.logger.wandb, "{}");
   EXPECT_THAT(bare.keys_without_effect, IsEmpty());
-  EXPECT_THAT(InputErrorOf([&] { ParseJobConfig(recipe, {"logger.wandb.projet=p"}); }),
+  EXPECT_THAT(Refusal([&] { ParseJobConfig(recipe, {"logger.wandb.projet=p"}); }),
               HasSubstr("the nearest is logger.wandb.project"));
 }
 
