@@ -1,4 +1,5 @@
-# GRPO on GSM8K, for one GPU. Put train.jsonl and test.jsonl from github.com/openai/grade-school-math in datasets/gsm8k/.
+# GRPO on GSM8K's word problems, for one GPU.
+# Without the hub, give each entry a data_path: a folder with train.jsonl and test.jsonl.
 
 grpo:
   num_prompts_per_step: 32
@@ -18,10 +19,8 @@ policy:
 data:
   train:
     dataset_name: gsm8k
-    data_path: datasets/gsm8k
   validation:
     dataset_name: gsm8k
-    data_path: datasets/gsm8k
     split: test
 
 checkpointing:

@@ -9,26 +9,10 @@ from pathlib import Path
 
 from bench import suite
 from bench.suite import cases, chart, report, results, runner
+from bench.suite.arguments import absolute, add_reins_option, existing_file, positive
 from bench.suite.session import Options
-from bench.suite.workloads import ROOT
 
 SELECTION = "cases, groups or `all`"
-
-
-def absolute(text: str) -> Path:
-    return Path(text).absolute()
-
-
-def existing_file(text: str) -> Path:
-    if not Path(text).is_file():
-        raise argparse.ArgumentTypeError(f"there is no file {text}")
-    return absolute(text)
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
-    return int(text)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -43,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     running = commands.add_parser("run", help="measure; the exit status is 1 if a case failed")
     running.add_argument("names", nargs="+", help=SELECTION)
-    running.add_argument("--reins", type=existing_file, default=str(ROOT / "build/bin/reins"))
+    add_reins_option(running)
     running.add_argument("--results", type=Path, default=Path("results/bench.jsonl"), help="appended to")
     running.add_argument("--work", type=absolute, help="keeps the weights for later runs; a checkpoint needs 40 GB")
     running.add_argument(

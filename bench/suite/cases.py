@@ -42,6 +42,10 @@ def _over_floor(bound: float) -> Target:
 
 
 TWICE_TRL = Target("speedup", 2, "x TRL", at_least=True)
+GOOD_ESTIMATES = [
+    Target("time_error_percent", 30, "% off the time's estimate"),
+    Target("memory_error_percent", 15, "% off the memory's"),
+]
 
 
 def _sizes(workload: Workload) -> str:
@@ -63,7 +67,8 @@ def _bench(
 ) -> Case:
     measure = partial(step_times.grpo, recipe=recipe, model=model, workload=workload, steps=steps, overrides=overrides)
     about = "; ".join(filter(None, (model, _sizes(workload), note)))
-    return Case(name, group, about, expected_seconds, measure, [target] if target else [])
+    targets = [target] if target else []
+    return Case(name, group, about, expected_seconds, measure, targets + (GOOD_ESTIMATES if group == "shapes" else []))
 
 
 def _grpo_peer(name: str, group: str, expected_seconds: int, steps: int) -> Case:

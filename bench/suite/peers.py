@@ -1,9 +1,13 @@
 """Times the same steps in TRL."""
 
+import contextlib
+import functools
 import json
+import operator
 import re
 from collections.abc import Iterable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from bench.suite.process import CaseError, Process
@@ -13,9 +17,23 @@ from bench.suite.synthetic import Row, write_rows
 from bench.suite.workloads import Workload
 
 STEP_LINE = re.compile(r"^trl .*?step \d+: ([\d.]+) s", re.MULTILINE)
-# Either is about 8,000 tokens with padding, whose activations fit an H100 without recomputation.
+TOKENS_A_PASS = 8192  # With padding. Their activations fit an H100 without recomputation, as do those of:
 PAIRS_A_PASS = 4
 SAMPLES_A_PASS = 32
+GRPO_SETTINGS = {
+    "num_generations": "grpo.num_generations_per_prompt",
+    "seed": "grpo.seed",
+    "beta": "loss_fn.reference_policy_kl_penalty",
+    "epsilon": "loss_fn.ratio_clip_min",
+    "epsilon_high": "loss_fn.ratio_clip_max",
+    "max_completion_length": "policy.generation.max_new_tokens",
+    "temperature": "policy.generation.temperature",
+    "top_p": "policy.generation.top_p",
+    "max_grad_norm": "policy.max_grad_norm",
+    "learning_rate": "policy.optimizer.kwargs.lr",
+    "weight_decay": "policy.optimizer.kwargs.weight_decay",
+    "adam_epsilon": "policy.optimizer.kwargs.eps",
+}
 
 
 def grpo(session: Session, workload: str, steps: int) -> Figures:
@@ -44,30 +62,46 @@ def quickstart(session: Session, steps: int) -> Figures:
     file = session.write_json("recipe.yaml", quickstart_recipe(session, steps))
     with session.reins("fetch", file) as process:
         process.finish()
+    job = grpo_job(session, file) | {"device": "cpu", "dtype": "float32"}
+    return _read(session.module("trl_steps", session.write_json("job.json", job)))
+
+
+def grpo_job(session: Session, file: Path) -> dict[str, Any]:
+    """TRL's version of a GRPO recipe: its prompts in the file's order, its settings, and its reward.
+
+    A setting that the file lacks stays at TRL's default. A run's config.yaml lacks none.
+    """
     with session.reins("check", file, "--json") as process:
         recipe = json.loads(process.finish())
-    policy, steps = recipe["policy"], recipe["grpo"]["max_num_steps"]
-    prompts, generations = recipe["grpo"]["num_prompts_per_step"], recipe["grpo"]["num_generations_per_prompt"]
+    loop, policy = recipe["grpo"], recipe["policy"]
+    steps, prompts = loop["max_num_steps"], loop["num_prompts_per_step"]
     with session.reins("preview", file, "--json", "--count", str(prompts * steps)) as process:
         shown = [json.loads(line) for line in process.finish().splitlines()]
-    settings = _batches(prompts * generations, SAMPLES_A_PASS, steps) | {
-        "num_generations": generations,
-        "max_completion_length": policy["generation"]["max_new_tokens"],
-        "learning_rate": policy["optimizer"]["kwargs"]["lr"],
-        "beta": recipe["loss_fn"]["reference_policy_kl_penalty"],
-        "shuffle_dataset": False,
+    longest = max(len(row["token_ids"]) for row in shown) + policy["generation"]["max_new_tokens"]
+    at_once = min(SAMPLES_A_PASS, max(TOKENS_A_PASS // longest, 1))
+    settings = _batches(prompts * loop["num_generations_per_prompt"], at_once, steps)
+    for name, key in GRPO_SETTINGS.items():
+        with contextlib.suppress(KeyError):
+            settings[name] = functools.reduce(operator.getitem, key.split("."), recipe)
+    rows = ({"prompt": row["prompt"], "ground_truth": row["ground_truth"]} for row in shown)
+    return {
+        "trainer": "GRPO",
+        "model": policy["model_name"],
+        "rows": write_rows(session.folder / "rows.jsonl", rows),
+        "grader": [session.options.reins, "grade", "-", "--config", file],
+        "settings": settings | {"shuffle_dataset": False},
     }
-    rows = ({"prompt": row["prompt"], "answer": row["ground_truth"]} for row in shown)
-    return _train(session, rows, trainer="GRPO", model=policy["model_name"], settings=settings, device="cpu")
 
 
 def _batches(rows: int, most_at_once: int, steps: int) -> dict[str, Any]:
-    at_once = min(rows, most_at_once)
+    at_once = next(size for size in range(most_at_once, 0, -1) if rows % size == 0)
     return {"per_device_train_batch_size": at_once, "gradient_accumulation_steps": rows // at_once, "max_steps": steps}
 
 
 def _train(session: Session, rows: Iterable[Row], **job: object) -> Figures:
-    job = {"device": session.device, "rows": write_rows(session.folder / "rows.jsonl", rows)} | job
+    # On a GPU, TRL is fastest with no float32 masters.
+    job |= {"device": session.device, "dtype": "bfloat16" if session.device == "cuda" else "float32"}
+    job["rows"] = write_rows(session.folder / "rows.jsonl", rows)
     return _read(session.module("trl_steps", session.write_json("job.json", job)))
 
 

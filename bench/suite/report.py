@@ -67,7 +67,7 @@ def _step(figures: Figures) -> str:
 def _step_row(case: Case, figures: Figures, results: Results) -> dict[str, str]:
     result = results[case.name]
     peer = peer_of(result, results)
-    floor = "floor" in figures
+    floor, estimate = "floor" in figures, figures.get("estimate")
     return {
         "Case": f"`{case.name}`",
         "A step": case.about,
@@ -78,6 +78,7 @@ def _step_row(case: Case, figures: Figures, results: Results) -> dict[str, str]:
         "TRL": _step(peer.figures) + (APART if peer.run != result.run else "") if peer else "",
         "Times as fast": number(figures["speedup"]) if peer else "",
         "Peak memory": f"{figures['peak_memory_bytes'] / 2**30:.1f} GiB",
+        "Estimate": f"{_seconds(estimate['step_seconds'])}, {_gib(estimate['peak_memory_bytes'])}" if estimate else "",
         "Target": _verdicts(case, figures),
     }
 

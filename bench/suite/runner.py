@@ -1,9 +1,6 @@
 """Runs cases one after another, and records each as soon as it ends."""
 
 import math
-import os
-import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,7 +9,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from bench.suite import results
+from bench.suite import hardware, results
 from bench.suite.cases import WEIGHTS, Case
 from bench.suite.process import CaseError
 from bench.suite.results import Result
@@ -38,10 +35,10 @@ def run(cases: Sequence[Case], options: Options, file: Path, budget: float | Non
     end = time.monotonic() + (budget or math.inf)
     started = datetime.now(UTC).isoformat(timespec="seconds")
     on_cpus = [options.tiny or case.group == "cpu" for case in cases]
-    hardware = {cpu: _cpus() if cpu else _gpu() for cpu in set(on_cpus)}
+    machines = {cpu: hardware.cpus() if cpu else _gpu() for cpu in set(on_cpus)}
     done = []
     for case, cpu in zip(cases, on_cpus, strict=True):
-        result = Result(case.name, started, hardware[cpu], options.tiny)
+        result = Result(case.name, started, machines[cpu], options.tiny)
         left = end - time.monotonic()
         if left < (0 if options.tiny else case.expected_seconds):
             result.status, result.reason = "skipped", f"{max(left, 0):.0f} s of the budget were left"
@@ -72,14 +69,8 @@ def _gist(result: Result) -> str:
     return result.reason or "  ".join(f"{name} {result.figures[name]:.2f}" for name in shown)
 
 
-def _cpus() -> str:
-    names = re.findall(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return f"{len(os.sched_getaffinity(0))} cores of {names[0] if names else os.uname().machine}"
-
-
 def _gpu() -> str:
-    try:
-        names = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"These cases need a GPU, and nvidia-smi failed: {error}. Choose the group `cpu`, or add --tiny")
-    return names.splitlines()[0]
+    names = hardware.gpus()
+    if not names:
+        sys.exit("These cases need a GPU, and nvidia-smi is not here. Choose the group `cpu`, or add --tiny")
+    return names[0]

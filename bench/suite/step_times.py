@@ -1,6 +1,7 @@
 """Times Reins's training steps."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -27,7 +28,22 @@ def grpo(
         figures: Figures = json.loads(process.finish())
     if "avg_trajectory_age" in figures:
         return figures  # The floor is a synchronous step's.
+    if not session.options.tiny:  # CPUs get no estimate.
+        with session.reins("check", recipe_file(recipe), *settings, *overrides) as process:
+            figures |= _estimates(process.finish(), figures)
     return figures | {"floor": floors.grpo(Work(shape, workload, workload.lengths()), lora=LORA in overrides)}
+
+
+def _estimates(checked: str, measured: Figures) -> Figures:
+    """What `reins check` expected, and how far off it was."""
+    found = re.findall(r"likely peak +([\d.]+) GiB.*an estimate: about ([\d.]+) s", checked, re.DOTALL)
+    require(bool(found), f"reins check printed no estimates:\n{checked}")
+    peak_bytes, seconds = float(found[0][0]) * 2**30, float(found[0][1])
+    return {
+        "estimate": {"step_seconds": seconds, "peak_memory_bytes": peak_bytes},
+        "time_error_percent": 100 * abs(seconds / measured["step_seconds"] - 1),
+        "memory_error_percent": 100 * abs(peak_bytes / measured["peak_memory_bytes"] - 1),
+    }
 
 
 def supervised(session: Session, algorithm: str, workload: Workload, steps: int) -> Figures:

@@ -1,13 +1,14 @@
 """Runs a TRL trainer as a JSON file describes it, and prints each step's time.
 
-TRL gets its faster settings: no activation recomputation, bfloat16 weights with no float32 masters on a GPU, and no
-padding beyond the longest sample on CPUs. Loading, tokenising and collating are not timed.
+TRL gets its faster settings: no activation recomputation, and no padding beyond the longest sample on CPUs. The
+printed times leave out loading, tokenising and collating.
 """
 
 import argparse
 import json
-import re
+import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ import torch
 import trl
 from datasets import Dataset
 from transformers import PreTrainedTokenizerFast, TrainerCallback
+
+from bench.suite.session import STEP_SECONDS
 
 
 class Stopwatch(TrainerCallback):  # type: ignore[misc]
@@ -34,9 +37,28 @@ class Stopwatch(TrainerCallback):  # type: ignore[misc]
         return time.perf_counter()
 
 
-def last_number_is_right(completions: list[str], answer: list[str], **_: Any) -> list[float]:
-    numbers = (re.findall(r"-?\d+", completion) for completion in completions)
-    return [float(found[-1:] == [right]) for found, right in zip(numbers, answer, strict=True)]
+class RewardLog(TrainerCallback):  # type: ignore[misc]
+    """Writes each step's reward and whole time to metrics.jsonl, under Reins's names."""
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._last = time.perf_counter()
+
+    def on_log(self, _arguments: Any, state: Any, *_: Any, logs: dict[str, float], **__: Any) -> None:
+        if "reward" not in logs:
+            return
+        start, self._last = self._last, time.perf_counter()
+        line = {"step": state.global_step, "train/reward": logs["reward"], STEP_SECONDS: self._last - start}
+        with Path("metrics.jsonl").open("a") as file:
+            print(json.dumps(logs | line), file=file)
+
+
+def graded_by(command: list[str]) -> Callable[..., list[float]]:
+    def reward(completions: list[str], ground_truth: list[str], **_: Any) -> list[float]:
+        pairs = zip(completions, ground_truth, strict=True)
+        lines = "".join(json.dumps({"response": text, "ground_truth": truth}) + "\n" for text, truth in pairs)
+        return [float(grade) for grade in subprocess.check_output(command, input=lines, text=True).split()]
+
+    return reward
 
 
 def main() -> None:
@@ -44,11 +66,11 @@ def main() -> None:
     parser.add_argument("job", type=Path)
     job = json.loads(parser.parse_args().job.read_text())
     kind, gpu = job["trainer"], job["device"] == "cuda"
-    loading = {"dtype": "bfloat16" if gpu else "float32"}
+    loading = {"dtype": job["dtype"]}
     settings = job["settings"] | ({} if gpu else {"pad_to_multiple_of": None})
     extras: dict[str, Any] = {}
     if kind == "GRPO":
-        extras["reward_funcs"] = last_number_is_right
+        extras["reward_funcs"] = graded_by(job["grader"])
     if kind == "Distillation":
         extras["teacher_model"] = job["teacher"]
         settings["teacher_model_init_kwargs"] = loading
@@ -70,7 +92,7 @@ def main() -> None:
         args=config,
         processing_class=PreTrainedTokenizerFast.from_pretrained(job["model"]),
         train_dataset=Dataset.from_list([json.loads(line) for line in Path(job["rows"]).read_text().splitlines()]),
-        callbacks=[Stopwatch(gpu)],
+        callbacks=[Stopwatch(gpu), RewardLog()],
         **extras,
     ).train()
 
