@@ -64,6 +64,14 @@ def launch(build_dir, tmp_path_factory):
 
 
 @pytest.fixture
+def hub(build_dir, tmp_path):
+    from tests.support.model_hub import ModelHub
+
+    with ModelHub(tmp_path / "home", build_dir / "tests/bin/fetch_model").serving() as hub:
+        yield hub
+
+
+@pytest.fixture
 def cluster(build_dir, tmp_path_factory):
     """A Cluster with nothing started yet. The test fails if a process outlives its shutdown."""
     from tests.support.clusters import Cluster

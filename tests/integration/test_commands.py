@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.test_hub import NAME, TOKEN, contents, hub  # noqa: F401 (a fixture)
 from tests.support.clusters import Cluster
+from tests.support.hubs import TOKEN, contents
 from tests.support.launches import ENDLESS, read_lines, wait_until
+from tests.support.model_hub import NAME
 from tests.support.resumes import assert_same_end, write_job
 from tests.support.slurms import free_ports
 
@@ -236,7 +237,7 @@ def test_a_job_gets_the_recorded_variables_and_no_others(served, tiny_recipe):
     end(served, job)
 
 
-def test_the_hub_token_reaches_the_job_and_nothing_that_is_shown_or_saved(served, tiny_recipe, tiny_llama, hub):  # noqa: F811
+def test_the_hub_token_reaches_the_job_and_nothing_that_is_shown_or_saved(served, tiny_recipe, tiny_llama, hub):
     hub.files, hub.gated = contents(tiny_llama), True
     served.start_agent("a")
     recipe = (tiny_recipe, f"policy.model_name={NAME}", "--config-only", "--wait")
@@ -259,7 +260,7 @@ def test_the_hub_token_reaches_the_job_and_nothing_that_is_shown_or_saved(served
         assert stat.S_IMODE(path.stat().st_mode) == 0o600, path
 
 
-def test_fetch_lets_a_job_run_with_no_hub(launch, tiny_recipe, tiny_llama, hub):  # noqa: F811
+def test_fetch_lets_a_job_run_with_no_hub(launch, tiny_recipe, tiny_llama, hub):
     hub.files = contents(tiny_llama)
     recipe = (tiny_recipe, f"policy.model_name={NAME}", "grpo.max_num_steps=1")
     variables = hub.environment(HF_HUB_CACHE=str(hub.home / "hub"))

@@ -1,107 +1,38 @@
 """Data sets of the hub and of URLs, against a mock on loopback that huggingface_hub also takes for the hub."""
 
-import hashlib
-import io
 import json
-import threading
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from tests.integration.test_hub import TOKEN, python
+from tests.support.hubs import TOKEN, Files, Hub, commit_of, parquet, python
 from tests.support.previews import Previews, as_lines, numbered
 
 NAME = "acme/sums"
 CONVERTED = "refs/convert/parquet"
-PAGE = 2
-
-
-def parquet(rows) -> bytes:
-    file = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(rows), file)
-    return file.getvalue()
-
-
-def commit_of(files) -> str:
-    return hashlib.sha1(repr(files).encode()).hexdigest()
 
 
 @dataclass
-class Hub:
+class DataHub(Hub):
     previews: Previews
-    endpoint: str
     name: str = NAME
-    branches: dict[str, dict[str, bytes]] = field(default_factory=dict)
-    web: dict[str, bytes] = field(default_factory=dict)
-    gated: bool = False
-    down: bool = False
-    requests: list[tuple[str, str]] = field(default_factory=list)
+    branches: dict[str, Files] = field(default_factory=dict)
+
+    def dataset(self, name):
+        return self.branches if name == self.name else None
 
     def downloads(self):
-        paths = [path for method, path in self.requests if method == "GET" and "/api/" not in path]
-        return [path.rsplit("/", 1)[1] for path in paths]
-
-
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def reply(self, status, body=b"", **headers):
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body), "ETag": hashlib.sha256(body).hexdigest()}).items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def do_GET(self):
-        hub, url = self.server.hub, urlsplit(self.path)
-        hub.requests.append((self.command, url.path))
-        if hub.down:
-            return self.reply(503)
-        if url.path in hub.web:
-            return self.reply(200, hub.web[url.path])
-        rest = url.path.removeprefix("/api").removeprefix(f"/datasets/{hub.name}/")
-        if rest.startswith("/"):
-            return self.reply(404, X_Error_Code="RepoNotFound")
-        action, revision, file = map(unquote, (rest + "/").split("/", 2))
-        files = hub.branches.get(revision) or {commit_of(files): files for files in hub.branches.values()}.get(revision)
-        if files is None:
-            return self.reply(404, X_Error_Code="RevisionNotFound")
-        if action == "revision":
-            return self.reply(200, {"id": hub.name, "sha": commit_of(files)})
-        if action == "tree":
-            return self.list(files, url)
-        if hub.gated and self.headers["Authorization"] != f"Bearer {TOKEN}":
-            return self.reply(401, X_Error_Code="GatedRepo")
-        return self.reply(200, files[file[:-1]], X_Repo_Commit=commit_of(files))
-
-    do_HEAD = do_GET
-
-    def list(self, files, url):
-        items = [{"type": "directory", "path": "data", "oid": "0"}]
-        items += [{"type": "file", "path": name, "oid": "0", "size": len(files[name])} for name in sorted(files)]
-        first = int(parse_qs(url.query).get("cursor", [0])[0])
-        link = f'<{self.server.hub.endpoint}{url.path}?recursive=true&cursor={first + PAGE}>; rel="next"'
-        self.reply(200, items[first : first + PAGE], **{"Link": link} if first + PAGE < len(items) else {})
+        paths = [request.path for request in self.requests if request.method == "GET"]
+        return [path.rsplit("/", 1)[1] for path in paths if "/api/" not in path]
 
 
 @pytest.fixture
 def hub(build_dir, tmp_path, tiny_llama):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    endpoint = f"http://127.0.0.1:{server.server_port}"
-    server.hub = Hub(Previews(build_dir / "bin/reins", tmp_path, tiny_llama, {"HF_ENDPOINT": endpoint}), endpoint)
-    shards = {f"data/train-0000{i}-of-00003.parquet": parquet(numbered(i)) for i in range(3)}
-    server.hub.branches["main"] = shards | {"data/test-00000-of-00001.parquet": parquet(numbered(9))}
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server.hub
-    server.shutdown()
-    server.server_close()
+    with DataHub(Previews(build_dir / "bin/reins", tmp_path, tiny_llama)).serving() as hub:
+        hub.previews.variables = {"HF_ENDPOINT": hub.endpoint}
+        shards = {f"data/train-0000{i}-of-00003.parquet": parquet(numbered(i)) for i in range(3)}
+        hub.branches["main"] = shards | {"data/test-00000-of-00001.parquet": parquet(numbered(9))}
+        yield hub
 
 
 def test_a_split_is_read_whole_through_every_page_of_the_listing_and_no_other_is_downloaded(hub):
