@@ -124,7 +124,7 @@ def test_prometheus_follows_a_job_until_it_sticks_and_fails(cluster, address, pr
     assert labels == {"version", "state", "kind", "node", "job_id", "phase"}
     assert "private-name" not in text and "/" not in text
     exported = metrics_in(text) | GPU_METRICS
-    assert metrics_in((ROOT / "docs" / "monitoring.md").read_text()) == exported
+    assert metrics_in((ROOT / "docs" / "reference" / "prometheus.md").read_text()) == exported
     for file in (DEPLOY / "prometheus" / "alerts.yml", DEPLOY / "grafana" / "dashboard.json"):
         assert metrics_in(file.read_text()) <= exported
     for query in dashboard_queries():
