@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/arithmetic.h"
+#include "engine/kernels/dealing.h"
 
 namespace reins {
 namespace {
@@ -28,13 +29,13 @@ RowSpan StepsOf(RowSpan span, int32_t first, int32_t end) {
 }
 
 // A trunk's keys meet all the queries of its tree, which can be more than a block's share of the whole forest.
-ForestWork Split(const std::vector<ForestItem>& keys, int64_t most_steps) {
-  ForestWork work;
+KeyWork Split(const std::vector<ForestItem>& keys, int64_t most_steps) {
+  KeyWork work;
   for (const ForestItem& item : keys) {
     const int64_t steps = Steps(item, kForestQueryStep);
     const auto pieces = static_cast<int32_t>(CeilDiv(steps, most_steps));
     if (pieces == 1) {
-      work.keys.push_back(item);
+      work.items.push_back(item);
       continue;
     }
     const int32_t own_steps = Steps(item.own, kForestQueryStep);
@@ -42,33 +43,39 @@ ForestWork Split(const std::vector<ForestItem>& keys, int64_t most_steps) {
     for (int32_t piece = 0; piece < pieces; ++piece) {
       const auto first = static_cast<int32_t>(steps * piece / pieces);
       const auto end = static_cast<int32_t>(steps * (piece + 1) / pieces);
-      work.keys.push_back({item.rows, StepsOf(item.own, first, end),
-                           StepsOf(item.across, first - own_steps, end - own_steps), first_part + piece});
+      work.items.push_back({item.rows, StepsOf(item.own, first, end),
+                            StepsOf(item.across, first - own_steps, end - own_steps), first_part + piece});
     }
     work.sums.push_back({item.rows, {first_part, first_part + pieces}});
   }
-  PutLongestFirst(work.keys, kForestQueryStep);
+  PutLongestFirst(work.items, kForestQueryStep);
   return work;
 }
 
 int64_t BusiestBlock(const std::vector<ForestItem>& keys, int64_t kv_heads, int64_t blocks) {
-  std::vector<int64_t> loads(blocks);
-  for (int64_t task = 0; task < std::ssize(keys) * kv_heads; ++task) {
-    const ForestItem& item = keys[task / kv_heads];
-    loads[task / blocks % 2 == 0 ? task % blocks : blocks - 1 - (task % blocks)] +=
-        Steps(item, kForestQueryStep) + kItemCost + (item.part == ForestItem::kWhole ? 0 : kPartCost);
+  const int64_t tasks = std::ssize(keys) * kv_heads;
+  int64_t busiest = 0;
+  for (int64_t block = 0; block < blocks; ++block) {
+    int64_t load = 0;
+    for (int round = 0; TaskOfBlock(round, block, blocks) < tasks; ++round) {
+      const ForestItem& item = keys[TaskOfBlock(round, block, blocks) / kv_heads];
+      load += Steps(item, kForestQueryStep) + kItemCost + (item.part == ForestItem::kWhole ? 0 : kPartCost);
+    }
+    busiest = std::max(busiest, load);
   }
-  return std::ranges::max(loads);
+  return busiest;
 }
 
-ForestWork SplitEvenly(const std::vector<ForestItem>& keys, int64_t kv_heads, int64_t blocks) {
+}  // namespace
+
+KeyWork SplitKeys(const std::vector<ForestItem>& keys, int64_t kv_heads, int64_t blocks) {
   int64_t steps = 1;
   for (const ForestItem& item : keys) steps += Steps(item, kForestQueryStep) * kv_heads;
-  ForestWork best;
+  KeyWork best;
   int64_t least = std::numeric_limits<int64_t>::max();
   for (int64_t items = 1; items <= kMostItemsForEachBlock; ++items) {
-    ForestWork work = Split(keys, CeilDiv(steps, blocks * items));
-    if (const int64_t busiest = BusiestBlock(work.keys, kv_heads, blocks); busiest < least) {
+    KeyWork work = Split(keys, CeilDiv(steps, blocks * items));
+    if (const int64_t busiest = BusiestBlock(work.items, kv_heads, blocks); busiest < least) {
       least = busiest;
       best = std::move(work);
     }
@@ -76,9 +83,7 @@ ForestWork SplitEvenly(const std::vector<ForestItem>& keys, int64_t kv_heads, in
   return best;
 }
 
-}  // namespace
-
-ForestWork PlanForestWork(const Forest& forest, int64_t kv_heads, int64_t blocks) {
+ForestWork PlanForestWork(const Forest& forest) {
   std::vector<RowSpan> segments(forest.Rows());
   std::vector<ForestItem> queries;
   std::vector<ForestItem> keys;
@@ -102,11 +107,7 @@ ForestWork PlanForestWork(const Forest& forest, int64_t kv_heads, int64_t blocks
     cut(crown, trunk, {});
   }
   PutLongestFirst(queries, kForestKeyStep);
-
-  ForestWork work = SplitEvenly(keys, kv_heads, blocks);
-  work.segments = std::move(segments);
-  work.queries = std::move(queries);
-  return work;
+  return {std::move(segments), std::move(queries), std::move(keys)};
 }
 
 }  // namespace reins

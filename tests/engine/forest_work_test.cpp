@@ -51,7 +51,8 @@ TEST(ForestWork, TakesEachVisiblePairOnce) {
   int64_t sums = 0;
   for (int trial = 0; trial < 30; ++trial) {
     const Forest forest = RandomForest(random);
-    const ForestWork work = PlanForestWork(forest, 1 + (trial % 3), trial % 2 == 0 ? 5 : 132);
+    const ForestWork work = PlanForestWork(forest);
+    const KeyWork keys = SplitKeys(work.keys, 1 + (trial % 3), trial % 2 == 0 ? 5 : 132);
     Pairs by_queries(forest.Rows());
     for (const ForestItem& item : work.queries) {
       by_queries.Add(item.rows, item.across);
@@ -61,8 +62,8 @@ TEST(ForestWork, TakesEachVisiblePairOnce) {
     }
     Pairs by_keys(forest.Rows());
     std::vector<int> writes(forest.Rows());
-    std::vector<int32_t> first_row_of_part(work.Parts(), -1);
-    for (const ForestItem& item : work.keys) {
+    std::vector<int32_t> first_row_of_part(keys.Parts(), -1);
+    for (const ForestItem& item : keys.items) {
       by_keys.Add(item.across, item.rows);
       for (int32_t row = item.rows.begin; row < item.rows.end; ++row) {
         by_keys.Add(Overlap(item.own, {row, work.segments[row].end}), {row, row + 1});
@@ -71,7 +72,7 @@ TEST(ForestWork, TakesEachVisiblePairOnce) {
       if (item.part == ForestItem::kWhole) continue;
       EXPECT_EQ(std::exchange(first_row_of_part.at(item.part), item.rows.begin), -1);
     }
-    for (const ForestSum& sum : work.sums) {
+    for (const ForestSum& sum : keys.sums) {
       for (int32_t row = sum.rows.begin; row < sum.rows.end; ++row) ++writes[row];
       for (int32_t part = sum.parts.begin; part < sum.parts.end; ++part)
         EXPECT_EQ(first_row_of_part[part], sum.rows.begin);
@@ -80,7 +81,7 @@ TEST(ForestWork, TakesEachVisiblePairOnce) {
     EXPECT_TRUE(by_queries.counts == visible.counts) << "trial " << trial;
     EXPECT_TRUE(by_keys.counts == visible.counts) << "trial " << trial;
     EXPECT_EQ(writes, std::vector(forest.Rows(), 1));
-    sums += std::ssize(work.sums);
+    sums += std::ssize(keys.sums);
   }
   EXPECT_GT(sums, 0);
 }

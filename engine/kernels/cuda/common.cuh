@@ -3,11 +3,14 @@
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 
+#include <mutex>
 #include <stdexcept>
 #include <string>
+#include <unordered_map>
 
 #include "base/arithmetic.h"
 #include "engine/kernels/cuda/launches.h"
+#include "engine/kernels/dealing.h"
 
 namespace reins::cuda {
 
@@ -19,15 +22,25 @@ inline void Check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
-inline bool OverlapsLaunches() {
-  static const bool supported = [] {
-    int device = 0;
-    int major = 0;
-    Check(cudaGetDevice(&device));
-    Check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-    return major >= 9;
-  }();
-  return supported;
+// Lets a kernel take that much dynamic shared memory, and returns whether it may start early. That depends on the code
+// and not on the device: a later GPU can run what was compiled for an A100, in which AwaitEarlier does nothing.
+inline bool PrepareKernel(const void* kernel, int shared_bytes) {
+  static std::mutex mutex;
+  static std::unordered_map<const void*, cudaFuncAttributes> known;
+  const std::lock_guard<std::mutex> lock(mutex);
+  auto found = known.find(kernel);
+  if (found == known.end()) {
+    cudaFuncAttributes asked{};
+    Check(cudaFuncGetAttributes(&asked, kernel));
+    found = known.emplace(kernel, asked).first;
+  }
+  cudaFuncAttributes& attributes = found->second;
+  // Never lowered, since a graph may hold a launch that takes more.
+  if (shared_bytes > attributes.maxDynamicSharedSizeBytes) {
+    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+    attributes.maxDynamicSharedSizeBytes = shared_bytes;
+  }
+  return attributes.ptxVersion >= 90;
 }
 
 // From Hopper on, the kernel may start while those before it still run, which hides the launch gaps that dominate
@@ -37,19 +50,12 @@ template <typename Args>
 void Launch(void (*kernel)(Args), const Args& args, dim3 grid, int threads, cudaStream_t stream, int shared_bytes = 0,
             unsigned cluster_blocks = 1) {
   if (grid.x == 0 || grid.y == 0) return;
-  if (shared_bytes > 0) {
-    cudaFuncAttributes now{};
-    Check(cudaFuncGetAttributes(&now, kernel));
-    // Never lowered, since a graph may hold a launch that takes more.
-    if (shared_bytes > now.maxDynamicSharedSizeBytes) {
-      Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-    }
-  }
+  const bool starts_early = PrepareKernel(reinterpret_cast<const void*>(kernel), shared_bytes);
   cudaLaunchAttribute attributes[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
                                       {cudaLaunchAttributeClusterDimension}};
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].val.clusterDim = {cluster_blocks, 1, 1};
-  const unsigned used = cluster_blocks > 1 ? 2 : OverlapsLaunches() ? 1 : 0;
+  const unsigned used = cluster_blocks > 1 ? 2 : starts_early ? 1 : 0;
   const cudaLaunchConfig_t config{grid, dim3(threads), static_cast<size_t>(shared_bytes), stream, attributes, used};
   Check(cudaLaunchKernelEx(&config, kernel, args));
 }
@@ -74,10 +80,7 @@ __device__ inline void AwaitInputs() {
   AwaitEarlier();
 }
 
-// Tasks that are sorted by length are dealt to the blocks back and forth, which evens out their shares.
-__device__ inline int DealtTask(int round) {
-  return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-}
+__device__ inline int DealtTask(int round) { return TaskOfBlock(round, blockIdx.x, gridDim.x); }
 
 __device__ inline uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));

@@ -13,23 +13,36 @@ constexpr int64_t kMostUngatedRows = 64;
 // With fewer rows, the large tiles of the gated products leave multiprocessors idle.
 constexpr int64_t kFewestGatedRows = 1024;
 
-class TiledForestAttention final : public ForestAttention {
+// Two lists on the device, sent in one copy.
+template <typename First, typename Second>
+class DeviceLists {
  public:
-  TiledForestAttention(const Forest& forest, const ModelShape& shape, at::Device device)
-      : shape_(shape), work_(PlanForestWork(forest, shape.kv_heads, Multiprocessors())) {
+  DeviceLists(const std::vector<First>& first, const std::vector<Second>& second, at::Device device)
+      : first_size_(static_cast<int>(first.size())), second_size_(static_cast<int>(second.size())) {
     std::vector<int32_t> words;
     const auto append = [&](const auto& values) {
-      const int64_t begin = std::ssize(words);
       words.insert(words.end(), reinterpret_cast<const int32_t*>(values.data()),
                    reinterpret_cast<const int32_t*>(values.data() + values.size()));
-      return begin;
     };
-    segments_at_ = append(work_.segments);
-    queries_at_ = append(work_.queries);
-    keys_at_ = append(work_.keys);
-    sums_at_ = append(work_.sums);
+    append(first);
+    append(second);
     words_ = Upload(words, device);
   }
+
+  const First* first() const { return static_cast<const First*>(words_.const_data_ptr()); }
+  const Second* second() const { return reinterpret_cast<const Second*>(first() + first_size_); }
+  int first_size() const { return first_size_; }
+  int second_size() const { return second_size_; }
+
+ private:
+  int first_size_, second_size_;
+  Tensor words_;
+};
+
+class TiledForestAttention final : public ForestAttention {
+ public:
+  TiledForestAttention(ForestWork work, const ModelShape& shape, at::Device device)
+      : shape_(shape), queries_(work.segments, work.queries, device), whole_keys_(std::move(work.keys)) {}
 
   Tensor Forward(const Tensor& qkv, const Tensor& /*cache*/, const Tensor& out) const override {
     Tensor lse = Floats(qkv, {shape_.heads, qkv.size(0)});
@@ -41,28 +54,30 @@ class TiledForestAttention final : public ForestAttention {
     const auto gradient = [&](int64_t heads) { return qkv.new_empty({qkv.size(0), heads, shape_.head_dim}); };
     Qkv d{gradient(shape_.heads), gradient(shape_.kv_heads), gradient(shape_.kv_heads)};
     const Tensor means = at::empty_like(lse);
-    const Tensor parts = Floats(qkv, {work_.Parts(), 2 * shape_.KvWidth() * kForestItemRows});
-    AttendOverForestBackward({ArgsOf(qkv, out, lse), Pointer(d_out), Pointer(d.q), Pointer(d.k), Pointer(d.v),
-                              Pointer(means), Pointer(parts), At<ForestItem>(keys_at_), At<ForestSum>(sums_at_),
-                              static_cast<int>(work_.keys.size()), static_cast<int>(work_.sums.size())},
-                             CurrentStream());
+    if (!keys_) PlanKeys(qkv.device());
+    const Tensor parts = Floats(qkv, {key_parts_, 2 * shape_.KvWidth() * kForestItemRows});
+    AttendOverForestBackward(
+        {ArgsOf(qkv, out, lse), Pointer(d_out), Pointer(d.q), Pointer(d.k), Pointer(d.v), Pointer(means),
+         Pointer(parts), keys_->first(), keys_->second(), keys_->first_size(), keys_->second_size()},
+        CurrentStream());
     return d;
   }
 
  private:
-  template <typename T>
-  const T* At(int64_t word) const {
-    return reinterpret_cast<const T*>(words_.data_ptr<int32_t>() + word);
+  void PlanKeys(at::Device device) const {
+    const KeyWork work = SplitKeys(whole_keys_, shape_.kv_heads, Multiprocessors());
+    keys_.emplace(work.items, work.sums, device);
+    key_parts_ = work.Parts();
   }
 
   ForestAttentionArgs ArgsOf(const Tensor& qkv, const Tensor& out, const Tensor& lse) const {
-    REINS_CHECK(qkv.size(0) == std::ssize(work_.segments));
+    REINS_CHECK(qkv.size(0) == queries_.first_size());
     return {Pointer(qkv),
             Pointer(out),
             Pointer(lse),
-            At<RowSpan>(segments_at_),
-            At<ForestItem>(queries_at_),
-            static_cast<int>(work_.queries.size()),
+            queries_.first(),
+            queries_.second(),
+            queries_.second_size(),
             Size(qkv, 0),
             static_cast<int>(shape_.heads),
             static_cast<int>(shape_.kv_heads),
@@ -71,9 +86,11 @@ class TiledForestAttention final : public ForestAttention {
   }
 
   ModelShape shape_;
-  ForestWork work_;
-  Tensor words_;  // All of the work, so that one copy sends it.
-  int64_t segments_at_ = 0, queries_at_ = 0, keys_at_ = 0, sums_at_ = 0;
+  DeviceLists<RowSpan, ForestItem> queries_;
+  std::vector<ForestItem> whole_keys_;
+  // Set by the first backward pass, which most forests never have.
+  mutable std::optional<DeviceLists<ForestItem, ForestSum>> keys_;
+  mutable int64_t key_parts_ = 0;
 };
 
 // The copy engine takes whole matrices whose rows start at multiples of 16 bytes.
@@ -154,7 +171,7 @@ class Hopper final : public Fused {
   std::unique_ptr<ForestAttention> AttendOver(const Forest& forest, const ModelShape& shape,
                                               at::Device device) const override {
     if (shape.head_dim < 64) return Fused::AttendOver(forest, shape, device);
-    return std::make_unique<TiledForestAttention>(forest, shape, device);
+    return std::make_unique<TiledForestAttention>(PlanForestWork(forest), shape, device);
   }
 };
 
