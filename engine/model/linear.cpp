@@ -16,15 +16,19 @@ Linear::Linear(const Projection& projection, const ModelWeights& weights, const 
   const Adapters& adapters = *weights.adapters;
   // A scalar head is no module to adapt: it is trained whole.
   if (projection.modules.empty()) weight_ = adapters.Find(kScalarHead);
-  int64_t first_output = 0;
-  for (const auto& [module, outputs] : projection.modules) {
-    const Parameter a = adapters.Find(module + kLoraA);
-    if (a) adapters_.push_back({first_output, a, adapters.Find(module + kLoraB)});
-    first_output += outputs.own;
-  }
   scale_ = adapters.settings.alpha / static_cast<double>(adapters.settings.rank);
   dropout_ = adapters.settings.dropout;
   dropout_side_ = adapters.settings.dropout_before ? Side::kInput : Side::kOutput;
+  int64_t first_output = 0;
+  for (const auto& [module, outputs] : projection.modules) {
+    if (const Parameter a = adapters.Find(module + kLoraA)) {
+      const int64_t first_dropped = dropout_side_ == Side::kInput
+                                        ? adapters.layout.by_name.at(module + kLoraA).first_column
+                                        : adapters.layout.by_name.at(module + kLoraB).first_row;
+      adapters_.push_back({first_output, first_dropped, a, adapters.Find(module + kLoraB)});
+    }
+    first_output += outputs.own;
+  }
 }
 
 Tensor Linear::Forward(const Tensor& x, DropoutKey dropout, const Tensor& into) const {
@@ -52,9 +56,12 @@ Tensor Linear::Gated(const Tensor& x, DropoutKey dropout, const Tensor& gate_up)
 }
 
 void Linear::GatedBackward(const Tensor& gate_up, const Tensor& d_y, DropoutKey dropout) const {
-  const Tensor gated =
-      adapters_.empty() ? kernels_.GateBackward(d_y, weight_.value, gate_up) : InputGradient(d_y, dropout);
-  if (!adapters_.empty()) kernels_.SwiGluBackward(gate_up, gated);
+  if (adapters_.empty()) {
+    AccumulateGradient(kernels_.GateBackward(d_y, weight_.value, gate_up), d_y, dropout);
+    return;
+  }
+  const Tensor gated = InputGradient(d_y, dropout);
+  kernels_.SwiGluBackward(gate_up, gated);
   AccumulateGradient(gated, d_y, dropout);
 }
 
@@ -91,7 +98,10 @@ Tensor Linear::Backward(const Tensor& x, const Tensor& d_y, DropoutKey dropout) 
 
 Tensor Linear::Dropped(const Tensor& x, Side side, const Adapter& adapter, DropoutKey dropout) const {
   if (!Drops(side, dropout)) return x;
-  const at::Generator generator = KeyedGenerator(x.device(), SubKey(*dropout, adapter.a.value.storage_offset()));
+  uint64_t key = SubKey(*dropout, adapter.a.value.storage_offset());
+  // Ranks that have the same columns draw the same mask, and those with other columns another.
+  if (adapter.first_dropped > 0) key = SubKey(key, adapter.first_dropped);
+  const at::Generator generator = KeyedGenerator(x.device(), key);
   const Tensor kept = at::empty(x.sizes(), x.options().dtype(at::kBool)).bernoulli_(1 - dropout_, generator);
   return (x * kept).div_(1 - dropout_);
 }

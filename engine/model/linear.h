@@ -42,6 +42,7 @@ class Linear {
   // Adds scale * x A^T B^T to some of the outputs.
   struct Adapter {
     int64_t first_output;
+    int64_t first_dropped;  // Where this rank's slice starts among the module's inputs or outputs, whichever drop.
     Parameter a, b;
 
     Tensor Share(const Tensor& y) const { return y.narrow(1, first_output, b.value.size(0)); }

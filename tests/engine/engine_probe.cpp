@@ -90,6 +90,8 @@ EngineSettings ReadSettings(const Json& job) {
   if (job.contains("lora")) {
     const Json& lora = job.at("lora");
     training.lora = {.rank = lora.at("rank"), .alpha = lora.at("alpha"), .target_modules = lora.at("target_modules")};
+    training.lora->dropout = lora.value("dropout", 0.0);
+    training.lora->dropout_before = lora.value("dropout_before", false);
   }
   training.freeze_vision_tower = job.value("freeze_vision_tower", false);
   const bool scalar = job.at("loss").at("kind") == "value" || job.at("loss").at("kind") == "rm";

@@ -126,6 +126,24 @@ def test_other_losses_models_and_lora(case, family, lora, layout, job_of, run):
     assert_same(run(job, layout), run(job))
 
 
+@pytest.mark.parametrize("before", [False, True], ids=["outputs", "inputs"])
+def test_the_slices_of_a_lora_dropout_mask_are_independent(before, job_of, build_dir, tmp_path):
+    """With a single row, an adapter's gradient is zero for exactly the inputs or outputs that were dropped."""
+    job = job_of("sft", "qwen2", lora=["o_proj", "up_proj", "down_proj"], groups=[(1, [1])], steps=1, generate=False)
+    job["lora"] |= {"dropout": 0.5, "dropout_before": before}
+    job |= {"per_token": {}, "valid_tokens": 1, "layout": [2, 1, 1]}
+    gradients = run_engine(job, build_dir, tmp_path)["gradients"]
+
+    matrix, rank_dimension = ("lora_A", 0) if before else ("lora_B", 1)
+    masks = {name: (gradient == 0).all(rank_dimension) for name, gradient in gradients.items() if matrix in name}
+    assert len(masks) == 9
+    for name, dropped in masks.items():
+        first, second = dropped.chunk(2)
+        assert 0.3 < (first == second).float().mean() < 0.7, name
+    # Ranks that share a side, and drew different masks for it, would both drop only a quarter of it.
+    assert torch.cat(list(masks.values())).float().mean().item() == pytest.approx(0.5, abs=0.05)
+
+
 def test_a_teacher_has_a_layout_of_its_own(job_of, run):
     job = job_of("distillation", "qwen2")
     one = run(job)
