@@ -126,9 +126,8 @@ class Engine {
   //   value         Returns and previous values. Reports loss, vf_clipfrac, returns_mean, values_mean, returns_sq_mean,
   //                 residual_sq_mean, values_min and values_max.
   //   supervised    Reports loss and num_unmasked_tokens.
-  //   DPO           Reference log-probs. Samples come in pairs, chosen then rejected, with one sample mask and at best
-  //   one
-  //                 prompt. Reports loss, preference_loss, sft_loss, accuracy, rewards_chosen_mean and
+  //   DPO           Reference log-probs. Samples come in pairs, chosen then rejected, with one sample mask and at
+  //                 best one prompt. Reports loss, preference_loss, sft_loss, accuracy, rewards_chosen_mean and
   //                 rewards_rejected_mean.
   //   reward model  Pairs, as for DPO. Reports loss, accuracy, rewards_chosen_mean and rewards_rejected_mean.
   //   distillation  Nothing: the teacher runs inside the call, so its logits are never stored. Reports loss.

@@ -23,16 +23,17 @@ Rotation Block::RotationAt(const Tensor& positions) const {
   return {shape_, qkv_bias_, q_norm_, k_norm_, rotation_table_, positions};
 }
 
-Stream Block::Forward(const Stream& stream, const RowContext& rows, const Tensor& input) const {
+Stream Block::Forward(const Stream& stream, const RowContext& rows, Tape* tape) const {
+  const int64_t count = stream.delta.size(0);
+  const at::TensorOptions compute = stream.delta.options();
+  const bool keeps_all = tape != nullptr && !tape->recompute;
   Arena temporary;
-  return Finish(Attend(stream, rows, input, temporary), rows.dropout);
-}
-
-Stream Block::Forward(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena,
-                      BlockActivations& kept) const {
-  kept = Attend(stream, rows, input, arena);
-  kept.gate_up = arena.Take(input.size(0), gate_up_.Outputs(), kept.mlp_normed.options());
-  return Finish(kept, rows.dropout);
+  Arena& kept = tape != nullptr ? tape->memory : temporary;
+  const Tensor input = kept.Take(count, shape_.width, compute.dtype(at::kFloat));
+  BlockActivations a = Attend(stream, rows, input, keeps_all ? kept : temporary);
+  if (keeps_all) a.gate_up = kept.Take(count, gate_up_.Outputs(), compute);
+  if (tape != nullptr) tape->blocks.push_back(keeps_all ? a : BlockActivations{.input = input});
+  return {a.mlp_input, down_.Forward(gate_up_.Gated(a.mlp_normed, rows.dropout, a.gate_up), rows.dropout)};
 }
 
 BlockActivations Block::Recompute(const Tensor& input, const RowContext& rows) const {
@@ -63,11 +64,6 @@ BlockActivations Block::Attend(const Stream& stream, const RowContext& rows, con
   kernels_.AddNorm(a.input, output_.Forward(a.attended, rows.dropout), mlp_norm_, a.mlp_input, a.mlp_normed);
   Pulse();
   return a;
-}
-
-Stream Block::Finish(const BlockActivations& activations, DropoutKey dropout) const {
-  const Tensor gated = gate_up_.Gated(activations.mlp_normed, dropout, activations.gate_up);
-  return {activations.mlp_input, down_.Forward(gated, dropout)};
 }
 
 void Block::Backward(const BlockActivations& activations, const Tensor& positions, const ForestAttention& attention,

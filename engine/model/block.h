@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "engine/model/arena.h"
 #include "engine/model/linear.h"
 #include "engine/model/weights.h"
@@ -23,6 +25,14 @@ struct BlockActivations {
   Tensor input, normed, qkv, attended, attention_saved, mlp_input, mlp_normed, gate_up;
 };
 
+// What a forward pass keeps for the backward pass, in memory borrowed from an idle cache.
+struct Tape {
+  Arena memory;
+  bool recompute = false;  // Keep only each block's input.
+  std::vector<BlockActivations> blocks;
+  Tensor final_input;
+};
+
 // What a block needs to know of the rows that pass through it.
 struct RowContext {
   Tensor positions;  // int32 [rows].
@@ -38,11 +48,9 @@ class Block {
   Block(const ModelShape& shape, const Kernels& kernels, const ModelWeights& weights, const BlockParameters& parameters,
         const Group& tensor, Tensor rotation_table);
 
-  // The block's summed input is written to `input`, float32 [rows, width], from which Recompute can repeat the call.
-  Stream Forward(const Stream& stream, const RowContext& rows, const Tensor& input) const;
-  // The same, but it leaves in `kept` what Backward needs, in memory from `arena`.
-  Stream Forward(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena,
-                 BlockActivations& kept) const;
+  // Adds this block's activations to the tape, if there is one.
+  Stream Forward(const Stream& stream, const RowContext& rows, Tape* tape) const;
+  // All the activations, from the input that a tape kept.
   BlockActivations Recompute(const Tensor& input, const RowContext& rows) const;
 
   // Turns the gradient of the output into that of the input. Overwrites the activations.
@@ -50,9 +58,8 @@ class Block {
                 DropoutKey dropout, StreamGradient& gradient) const;
 
  private:
-  // All that comes before the MLP.
+  // All that comes before the MLP. The summed stream is written to `input`, float32 [rows, width].
   BlockActivations Attend(const Stream& stream, const RowContext& rows, const Tensor& input, Arena& arena) const;
-  Stream Finish(const BlockActivations& activations, DropoutKey dropout) const;
   Rotation RotationAt(const Tensor& positions) const;
 
   const ModelShape& shape_;

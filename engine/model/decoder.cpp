@@ -49,22 +49,12 @@ void Decoder::EmbedBackward(const Tensor& tokens, const Tensor& d_embeddings) co
 }
 
 Tensor Decoder::Forward(const Tensor& embeddings, const Pass& pass, Tape* tape) const {
-  const int64_t rows = embeddings.size(0);
-  const at::TensorOptions wide = embeddings.options().dtype(at::kFloat);
-  const bool keep_all = tape != nullptr && !tape->recompute;
-  Arena temporary;
-  Arena& kept = tape != nullptr ? tape->memory : temporary;
   Stream stream{.delta = embeddings};
   for (int64_t layer = 0; layer < shape_.layers; ++layer) {
     const CacheWrite cache = pass.cache != nullptr ? CacheWrite{pass.cache->Pages(layer), pass.slots} : CacheWrite{};
-    const Tensor input = kept.Take(rows, shape_.width, wide);
-    const RowContext context{pass.positions, pass.attention, cache, pass.dropout};
-    BlockActivations activations{.input = input};
-    stream = keep_all ? blocks_[layer].Forward(stream, context, input, kept, activations)
-                      : blocks_[layer].Forward(stream, context, input);
-    if (tape != nullptr) tape->blocks.push_back(std::move(activations));
+    stream = blocks_[layer].Forward(stream, {pass.positions, pass.attention, cache, pass.dropout}, tape);
   }
-  const Tensor sum = at::empty({rows, shape_.width}, wide);
+  const Tensor sum = at::empty_like(embeddings, at::kFloat);
   Tensor hidden = at::empty_like(embeddings);
   kernels_.AddNorm(stream.residual, stream.delta, final_norm_, sum, hidden);
   if (tape != nullptr) tape->final_input = sum;

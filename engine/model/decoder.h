@@ -28,14 +28,6 @@ struct Pass {
   DropoutKey dropout;
 };
 
-// What a forward pass keeps for the backward pass, in memory borrowed from an idle cache.
-struct Tape {
-  Arena memory;
-  bool recompute = false;  // Keep only each block's input.
-  std::vector<BlockActivations> blocks;
-  Tensor final_input;
-};
-
 // Told by a backward pass when each block is about to add to its gradients, and when it has.
 class BlockWatcher {
  public:

@@ -87,6 +87,22 @@ void DropTiedHead(StoredTensors& stored, const std::string& embedding_name) {
   stored.erase(head);
 }
 
+std::vector<TensorHeader> HeadersOf(const ParameterLayout& layout) {
+  std::vector<TensorHeader> headers;
+  headers.reserve(layout.by_name.size());
+  for (const auto& [name, slice] : layout.by_name) headers.push_back({name, "F32", slice.whole});
+  return headers;
+}
+
+// Where each tensor is in this rank's host memory, and then the end.
+std::vector<int64_t> HostStarts(const std::vector<TensorHeader>& headers, const ShardPlan& plan, const Group& ranks) {
+  std::vector<int64_t> starts{0};
+  for (size_t i = 0; i < headers.size(); ++i) {
+    starts.push_back(starts.back() + (plan.WriterOf(i) == ranks.rank() ? c10::multiply_integers(headers[i].shape) : 0));
+  }
+  return starts;
+}
+
 }  // namespace
 
 void LoadTensors(const std::filesystem::path& folder, const ParameterLayout& layout, const FlatParts& parts) {
@@ -122,26 +138,6 @@ FlatParts LoadFrozen(const std::optional<std::filesystem::path>& folder, const P
   LoadModel(folder, table, frozen, key);
   return frozen;
 }
-
-namespace {
-
-std::vector<TensorHeader> HeadersOf(const ParameterLayout& layout) {
-  std::vector<TensorHeader> headers;
-  headers.reserve(layout.by_name.size());
-  for (const auto& [name, slice] : layout.by_name) headers.push_back({name, "F32", slice.whole});
-  return headers;
-}
-
-// Where each tensor is in this rank's host memory, and then the end.
-std::vector<int64_t> HostStarts(const std::vector<TensorHeader>& headers, const ShardPlan& plan, const Group& ranks) {
-  std::vector<int64_t> starts{0};
-  for (size_t i = 0; i < headers.size(); ++i) {
-    starts.push_back(starts.back() + (plan.WriterOf(i) == ranks.rank() ? c10::multiply_integers(headers[i].shape) : 0));
-  }
-  return starts;
-}
-
-}  // namespace
 
 int64_t HostFloatsForSaving(const ParameterLayout& layout, const Group& ranks) {
   const std::vector<TensorHeader> headers = HeadersOf(layout);

@@ -19,11 +19,9 @@ struct Mesh {
   Group all;
 
   Slicing slicing() const { return Slicing::Of(layout, all.rank()); }
-  int64_t ReplicaIndex() const { return all.rank() / layout.ReplicaSize(); }
 };
 
-// The ranks that work as one. All of them ask for the same groups in the same order. Layouts share what groups they
-// can.
+// The ranks that work as one. All ask for the same groups in the same order. Layouts share what groups they can.
 class Team {
  public:
   Team(Seat seat, int64_t ranks, at::Device device) : seat_(std::move(seat)), ranks_(ranks), device_(device) {}

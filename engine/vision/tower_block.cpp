@@ -59,8 +59,8 @@ TowerBlock::Activations TowerBlock::Forward(Stream& stream, DropoutKey dropout, 
 
 void TowerBlock::Backward(const Activations& activations, DropoutKey dropout, StreamGradient& gradient) const {
   const Activations& a = activations;
-  const Tensor d_gated = down_.Backward(at::gelu(a.up, kGelu), gradient.rounded, dropout);
-  gradient.rounded = up_.Backward(a.mlp_normed, at::gelu_backward(d_gated, a.up, kGelu), dropout);
+  const Tensor d_activated = down_.Backward(at::gelu(a.up, kGelu), gradient.rounded, dropout);
+  gradient.rounded = up_.Backward(a.mlp_normed, at::gelu_backward(d_activated, a.up, kGelu), dropout);
   kernels_.AddNormBackward(a.mlp_input, mlp_norm_, gradient.rounded, gradient.exact);
 
   // Attention has no weights, so autograd can take it, with whichever kernel suits the device.
