@@ -30,10 +30,9 @@ std::vector<Forest> AwkwardForests() {
 }
 
 std::vector<ModelShape> AwkwardHeads() {
-  return {{.heads = 12, .kv_heads = 2, .head_dim = 128},
-          {.heads = 16, .kv_heads = 8, .head_dim = 128},
-          {.heads = 14, .kv_heads = 2, .head_dim = 64},
-          {.heads = 3, .kv_heads = 3, .head_dim = 32},
+  return {{.heads = 12, .kv_heads = 2, .head_dim = 128}, {.heads = 16, .kv_heads = 8, .head_dim = 128},
+          {.heads = 14, .kv_heads = 2, .head_dim = 64},  {.heads = 32, .kv_heads = 32, .head_dim = 64},
+          {.heads = 5, .kv_heads = 5, .head_dim = 128},  {.heads = 3, .kv_heads = 3, .head_dim = 32},
           {.heads = 40, .kv_heads = 1, .head_dim = 16}};
 }
 
@@ -70,7 +69,7 @@ TEST(PlainAttention, MatchesLibtorchUnderTheForestsMask) {
   }
 }
 
-TEST_F(FusedTest, ForestAttention) {
+TEST_P(FusedTest, ForestAttention) {
   std::vector<Forest> forests = AwkwardForests();
   // Several tasks for each block, and keys that blocks must share.
   forests.push_back(ForestOf({{700, std::vector(9, 301)}, {1, {2500, 130}}, {128, std::vector(40, 7)}}));
@@ -89,7 +88,7 @@ TEST_F(FusedTest, ForestAttention) {
   }
 }
 
-TEST_F(FusedTest, PrefillAttention) {
+TEST_P(FusedTest, PrefillAttention) {
   const ModelShape shape = AwkwardHeads()[0];
   for (const Forest& forest : {ForestOf({{2, {0}}}), ForestOf({{70, {0}}, {5, {1}}, {1, {0}}, {131, {0}}})}) {
     ExpectTwinsAgree(
@@ -103,7 +102,7 @@ TEST_F(FusedTest, PrefillAttention) {
   }
 }
 
-TEST_F(FusedTest, PagedAttention) {
+TEST_P(FusedTest, PagedAttention) {
   const std::vector<std::vector<GroupLengths>> steps{
       {{0, {1}}},
       {{63, {8191}}},

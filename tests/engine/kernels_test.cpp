@@ -29,7 +29,7 @@ std::vector<Sampling> VariedSampling() {
   return {{}, {0.7F}, {0}, {1, 0.9F}, {1, 1, 50}, {1.3F, 0.6F, 20}, {0.2F, 0.99F}, {1, 1e-6F}, {1, 1, 1 << 30}};
 }
 
-TEST_F(FusedTest, AddNorm) {
+TEST_P(FusedTest, AddNorm) {
   for (const auto& [rows, width] : {std::pair{1, 8}, {3, 576}, {1031, 1544}, {5, 8192}}) {
     for (const auto& [with_residual, with_delta, with_bias] :
          {std::tuple{true, true, false}, {true, false, false}, {false, true, false}, {true, true, true}}) {
@@ -50,7 +50,7 @@ TEST_F(FusedTest, AddNorm) {
   }
 }
 
-TEST_F(FusedTest, SwiGlu) {
+TEST_P(FusedTest, SwiGlu) {
   for (const auto& [rows, width] : {std::pair{1, 8}, {70001, 24}, {33, 8968}}) {
     for (const double scale : {1, 100}) {
       ExpectTwinsAgree([&](const Kernels& kernels) {
@@ -65,7 +65,7 @@ TEST_F(FusedTest, SwiGlu) {
   }
 }
 
-TEST_F(FusedTest, Project) {
+TEST_P(FusedTest, Project) {
   for (const auto& [inputs, outputs] :
        {std::pair{8, 64}, {200, 192}, {1536, 2048}, {8960, 1536}, {72, 20480}, {64, 40}}) {
     for (const int rows : {1, 8, 9, 32, 50, 128, 129}) {
@@ -79,7 +79,7 @@ TEST_F(FusedTest, Project) {
   }
 }
 
-TEST_F(FusedTest, ProductsBesideTheSwiGlu) {
+TEST_P(FusedTest, ProductsBesideTheSwiGlu) {
   // Both the product and the SwiGLU are rounded.
   constexpr double kTwoRoundings = 2 * kBf16Rounding;
   for (const auto& [inputs, width] : {std::pair{8, 256}, {200, 64}, {1032, 640}, {1536, 8960}, {64, 40}}) {
@@ -100,9 +100,9 @@ TEST_F(FusedTest, ProductsBesideTheSwiGlu) {
   }
 }
 
-TEST_F(FusedTest, Rotate) {
+TEST_P(FusedTest, Rotate) {
   for (const auto& [rows, heads, kv_heads, dim] :
-       {std::tuple{1, 1, 1, 16}, {7, 9, 3, 64}, {130, 4, 4, 32}, {1501, 14, 2, 128}}) {
+       {std::tuple{1, 1, 1, 16}, {7, 9, 3, 64}, {130, 4, 4, 32}, {400, 32, 32, 64}, {1501, 14, 2, 128}}) {
     for (const auto& [bias, norm] : {std::pair{false, false}, {true, false}, {false, true}}) {
       const ModelShape shape{.heads = heads, .kv_heads = kv_heads, .head_dim = dim};
       const int64_t pages = CeilDiv(rows, kPageTokens) + 1;
@@ -135,7 +135,7 @@ TEST_F(FusedTest, Rotate) {
   }
 }
 
-TEST_F(FusedTest, AddRows) {
+TEST_P(FusedTest, AddRows) {
   ExpectTwinsAgree([](const Kernels& kernels) {
     const Tensor table = Random({37, 72}, at::kFloat);
     kernels.AddRows(table, at::randint(37, {1001}, at::kInt).to(table.device()), Random({1001, 72}, at::kFloat));
@@ -143,7 +143,7 @@ TEST_F(FusedTest, AddRows) {
   });
 }
 
-TEST_F(FusedTest, LogProbs) {
+TEST_P(FusedTest, LogProbs) {
   for (const auto& [rows, vocab] : {std::pair{1, 3}, {67, 4097}, {9, 151937}}) {
     for (const bool truncated : {false, true}) {
       ExpectTwinsAgree([&](const Kernels& kernels) {
@@ -159,8 +159,7 @@ TEST_F(FusedTest, LogProbs) {
   }
 }
 
-TEST_F(FusedTest, ProjectToLogProbs) {
-  const Kernels& fused = Gpu()->KernelsFor(at::kBFloat16);
+TEST_P(FusedTest, ProjectToLogProbs) {
   for (const auto& [rows, width, vocab] : {std::tuple{1, 8, 8}, {200, 72, 4104}, {3301, 136, 1000}, {67, 64, 151936}}) {
     for (const double spread : {0.1, 4.0, 60.0}) {
       const Tensor weight = Random({vocab, width}, at::kBFloat16, spread / std::sqrt(width));
@@ -169,9 +168,9 @@ TEST_F(FusedTest, ProjectToLogProbs) {
       const Tensor targets = at::randint(vocab, {rows}, at::kInt).to(x.device());
       targets.slice(0, 1, rows, 3).copy_(logits.argmax(1).slice(0, 1, rows, 3));
       targets.slice(0, 2, rows, 30).fill_(vocab - 1);
-      const auto scored = fused.ProjectToLogProbs(x, weight, {targets, 1.25F});
-      if (!scored) GTEST_SKIP() << "this GPU stores its logits";
-      const auto trained = fused.ProjectToLogProbs(x, weight, {targets, 1.25F, /*for_backward=*/true});
+      const auto scored = fused().ProjectToLogProbs(x, weight, {targets, 1.25F});
+      if (!scored) GTEST_SKIP() << "these kernels store their logits";
+      const auto trained = fused().ProjectToLogProbs(x, weight, {targets, 1.25F, /*for_backward=*/true});
 
       const TargetedLogits input{logits, targets, {}, 1.25F};
       const Tensor log_probs = PlainKernels().LogProbs(input);
@@ -185,7 +184,7 @@ TEST_F(FusedTest, ProjectToLogProbs) {
   }
 }
 
-TEST_F(FusedTest, SubsetLogProbs) {
+TEST_P(FusedTest, SubsetLogProbs) {
   for (const auto& [rows, vocab, subset] : {std::tuple{1, 3, 1}, {67, 4097, 64}, {5, 151937, 1500}}) {
     ExpectTwinsAgree([&](const Kernels& kernels) {
       const Tensor logits = Random({rows, vocab}, at::kFloat, 4);
@@ -198,7 +197,7 @@ TEST_F(FusedTest, SubsetLogProbs) {
   }
 }
 
-TEST_F(FusedTest, Thresholds) {
+TEST_P(FusedTest, Thresholds) {
   const Tensor sampling = SamplingRows(VariedSampling(), Gpu()->Torch());
   for (const int64_t vocab : {5, 1023, 49152, 151937}) {
     for (const bool with_ties : {false, true}) {
@@ -210,14 +209,13 @@ TEST_F(FusedTest, Thresholds) {
       // Where the running mass is within rounding of top-p, one token more or fewer is as right.
       const Tensor allowed = (sampling.select(1, 2) < 1) * (with_ties ? 0 : 1);
       const Tensor plain = kept(PlainKernels());
-      const Tensor fused = kept(Gpu()->KernelsFor(at::kBFloat16));
-      EXPECT_TRUE(((fused - plain).abs() <= allowed).all().item<bool>()) << at::stack({plain, fused});
+      const Tensor actual = kept(fused());
+      EXPECT_TRUE(((actual - plain).abs() <= allowed).all().item<bool>()) << at::stack({plain, actual});
     }
   }
 }
 
-TEST_F(FusedTest, Sample) {
-  const Kernels& fused = Gpu()->KernelsFor(at::kBFloat16);
+TEST_P(FusedTest, Sample) {
   const Tensor sampling = SamplingRows(VariedSampling(), Gpu()->Torch()).repeat({23, 1});
   const int64_t rows = sampling.size(0);
   for (const int64_t vocab : {2, 4096, 4097, 151937}) {
@@ -225,10 +223,10 @@ TEST_F(FusedTest, Sample) {
     const Tensor uniforms = at::rand({rows}, at::kDouble).to(logits.device());
     uniforms.slice(0, 0, 9).fill_(0);
     uniforms.slice(0, 9, 18).fill_(std::nextafter(1.0, 0.0));
-    const auto [tokens, log_probs] = Draw(fused, logits, sampling, uniforms);
+    const auto [tokens, log_probs] = Draw(fused(), logits, sampling, uniforms);
 
     // The twins may differ where a draw falls within rounding of a token's edge, so check the draws by their meaning.
-    const Tensor cut = logits < fused.Thresholds(logits, sampling).unsqueeze(1);
+    const Tensor cut = logits < fused().Thresholds(logits, sampling).unsqueeze(1);
     const Tensor exact = (logits * sampling.slice(1, 0, 1)).to(at::kDouble).masked_fill(cut, -INFINITY).log_softmax(1);
     const auto at_drawn = [&](const Tensor& x) { return x.gather(1, tokens.to(at::kLong).unsqueeze(1)).squeeze(1); };
     const Tensor end = at_drawn(exact.exp().cumsum(1));
@@ -240,15 +238,15 @@ TEST_F(FusedTest, Sample) {
   }
 }
 
-TEST_F(FusedTest, SamplingFromNanLogitsStaysInTheVocabulary) {
+TEST_P(FusedTest, SamplingFromNanLogitsStaysInTheVocabulary) {
   const Tensor sampling = SamplingRows(VariedSampling(), Gpu()->Torch());
   const Tensor logits = Poisoned({sampling.size(0), 5000}, at::kFloat);
-  const auto [tokens, log_probs] = Draw(Gpu()->KernelsFor(at::kBFloat16), logits, sampling,
-                                        at::rand({sampling.size(0)}, at::kDouble).to(logits.device()));
+  const auto [tokens, log_probs] =
+      Draw(fused(), logits, sampling, at::rand({sampling.size(0)}, at::kDouble).to(logits.device()));
   EXPECT_TRUE(((tokens >= 0) & (tokens < 5000) & log_probs.isnan()).all().item<bool>());
 }
 
-TEST_F(FusedTest, AdamW) {
+TEST_P(FusedTest, AdamW) {
   for (const int64_t size : {8, 100'008}) {
     ExpectTwinsAgree([&](const Kernels& kernels) {
       const AdamWState state{Poisoned({size}), Random({size}, at::kFloat, 0.05), Random({size}, at::kFloat),
@@ -258,6 +256,9 @@ TEST_F(FusedTest, AdamW) {
     });
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(, FusedTest, ::testing::Values(KernelSet::kPortable, KernelSet::kHopper),
+                         [](const auto& info) { return info.param == KernelSet::kPortable ? "Portable" : "Hopper"; });
 
 // Known values, which both sets of kernels must give.
 class EitherKernels : public ::testing::TestWithParam<bool> {
