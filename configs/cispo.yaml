@@ -1,4 +1,4 @@
-# CISPO: clip a token's weight and not its update, so that every token keeps a gradient.
+# CISPO, which clips a token's weight and not its update, so each keeps a gradient.
 
 defaults: grpo.yaml
 

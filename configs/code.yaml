@@ -1,4 +1,5 @@
-# GRPO with Python as a tool, on products too large to do in the head. The model's code runs under bubblewrap.
+# GRPO with Python as a tool, on products too large to do in the head.
+# The model's code runs in a sandbox, which needs bubblewrap.
 
 grpo:
   num_prompts_per_step: 16

@@ -1,5 +1,6 @@
-# DAPO: train only on questions with both right and wrong answers, penalize responses that near the length limit, and
-# let a token's probability rise further than it may fall.
+# DAPO, with dynamic sampling, a penalty on long responses and an asymmetric clip.
+# It trains only on questions with both right and wrong answers, and lets a token's probability rise further than it
+# may fall.
 
 defaults: grpo.yaml
 

@@ -1,4 +1,5 @@
-# A small model learns from a larger one with the same tokenizer, on its own answers to arithmetic questions.
+# On-policy distillation of a larger model into a small one, on arithmetic.
+# The two models must have the same tokenizer.
 
 distillation:
   max_num_steps: 100

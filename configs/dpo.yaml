@@ -1,4 +1,5 @@
-# DPO: teaches a small model to prefer the right answer to a sum over a near miss. Reins writes the pairs itself.
+# DPO, which teaches a small model to prefer the right sum to a near miss.
+# Reins writes the pairs itself.
 
 dpo:
   max_num_steps: 60

@@ -1,4 +1,4 @@
-# Scores a model on arithmetic: the chance that one of 4 answers is right, estimated from 8.
+# An evaluation on arithmetic: the chance that one of 4 answers is right, from 8.
 # For a model that you trained, set generation.model_name to its folder.
 
 eval:

@@ -1,4 +1,5 @@
-# GDPO: a reward in three parts (the right answer, the format, an integer), each compared within its group on its own.
+# GDPO, which compares each part of a reward within its group on its own.
+# The parts here are the right answer, the format, and an answer that is an integer.
 
 defaults: grpo.yaml
 

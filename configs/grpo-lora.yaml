@@ -1,4 +1,5 @@
-# GRPO that trains a LoRA adapter. The reference is the same weights with the adapter off.
+# GRPO that trains a LoRA adapter.
+# The reference is the same weights with the adapter off.
 
 defaults: grpo.yaml
 

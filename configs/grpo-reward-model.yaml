@@ -1,4 +1,5 @@
-# GRPO against a reward model's scores. For one that you trained with rm.yaml, name the model folder of that job's log.
+# GRPO against a reward model's scores.
+# For one that you trained with rm.yaml, set env.reward_model.model_name to the model/ in that job's log folder.
 
 defaults: grpo.yaml
 

@@ -1,4 +1,5 @@
-# GRPO on arithmetic that Reins writes itself. For your own task, override policy.model_name and data.train.
+# GRPO on arithmetic, and the base of the other GRPO variants.
+# Reins writes the questions itself. For your own task, change policy.model_name and data.train.
 
 grpo:
   num_prompts_per_step: 16

@@ -1,4 +1,5 @@
-# GSPO: one importance ratio for a whole response. It varies far less than a token's, so the clip range is narrow.
+# GSPO, which has one importance ratio for a whole response.
+# That varies far less than a token's, so the clip range is narrow.
 
 defaults: grpo.yaml
 

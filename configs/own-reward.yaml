@@ -1,4 +1,4 @@
-# The quick start, with a reward of your own: a program that speaks JSON lines. See docs/rewards.md.
+# The quickstart with a reward of your own: a program that speaks JSON lines.
 
 defaults: quickstart.yaml
 

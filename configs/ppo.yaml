@@ -1,4 +1,5 @@
-# PPO on arithmetic that Reins writes itself. The critic starts from the policy's model, and trains alone at first.
+# PPO on arithmetic, with a critic that trains alone at first.
+# Reins writes the questions itself. The critic starts from the policy's model.
 
 ppo:
   num_prompts_per_step: 128

@@ -1,5 +1,5 @@
-# ProRLv2: Reinforce++ with a group baseline, dynamic sampling, no reward for a response that is cut off, and a light KL
-# penalty.
+# ProRLv2: Reinforce++ with a group baseline, dynamic sampling and a light KL penalty.
+# A response that is cut off gets no reward.
 
 defaults: grpo.yaml
 

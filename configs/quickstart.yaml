@@ -1,5 +1,5 @@
-# Teaches a small pretrained model to add and subtract. Reins writes the questions itself, and validates on ones that
-# training never sees.
+# A first run, which teaches a 135M model to add and subtract, even on CPUs.
+# Reins writes the questions itself, and validates on ones that training never sees.
 
 grpo:
   num_prompts_per_step: 16

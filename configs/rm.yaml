@@ -1,4 +1,5 @@
-# A reward model: learns to score the right answer to a sum above a near miss. Reins writes the pairs itself.
+# A reward model, which learns to score the right sum above a near miss.
+# Reins writes the pairs itself.
 
 rm:
   max_num_steps: 100

@@ -1,5 +1,5 @@
-# The job of sft.yaml, training only a LoRA adapter. `reins export results/sft-lora DIR --adapter` writes it for PEFT.
-# For a file of your own, change data.train as sft.yaml shows.
+# Supervised fine-tuning of a LoRA adapter.
+# `reins export results/sft-lora DIR --adapter` writes it for PEFT. For a file of your own, see sft.yaml.
 
 defaults: sft.yaml
 

@@ -1,4 +1,5 @@
-# Supervised fine-tuning: teaches a small model to answer sums with the number alone. Reins writes the data itself.
+# Supervised fine-tuning, which teaches a small model to answer with a number alone.
+# Reins writes the data itself.
 
 sft:
   max_num_steps: 60

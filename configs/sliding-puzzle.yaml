@@ -1,4 +1,5 @@
-# GRPO over many turns: the model plays the sliding puzzle, a move a turn. Reins draws the boards itself.
+# GRPO over many turns, in which the model plays the sliding puzzle, for one GPU.
+# Reins draws the boards itself.
 
 grpo:
   num_prompts_per_step: 32

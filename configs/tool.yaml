@@ -1,5 +1,5 @@
-# Teaches a model to look a room up before it answers. Each row has its own table, so the answer cannot be guessed.
-# The tool is a Python function. See docs/rewards.md.
+# GRPO with a tool of your own, a Python function that looks a room up.
+# Each row has its own table, so the answer cannot be guessed.
 
 grpo:
   num_prompts_per_step: 16

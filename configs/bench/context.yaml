@@ -1,4 +1,4 @@
-# Long prompts and short responses from a model shaped like Qwen3-0.6B.
+# A benchmark of long prompts and short responses, at Qwen3-0.6B's shape.
 bench:
   model:
     model_type: qwen3

@@ -1,4 +1,4 @@
-# Long reasoning, with a heavy tail, from a model shaped like Qwen2.5-1.5B.
+# A benchmark of long reasoning with a heavy tail, at Qwen2.5-1.5B's shape.
 bench:
   model:
     model_type: qwen2

@@ -1,4 +1,4 @@
-# `long`, with generation up to four steps ahead of training on the same GPU.
+# The benchmark bench/long, with generation up to four steps ahead of training.
 defaults: long.yaml
 
 bench:

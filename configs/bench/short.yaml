@@ -1,4 +1,4 @@
-# Many short responses from a model shaped like Qwen2.5-1.5B.
+# A benchmark of many short responses, at Qwen2.5-1.5B's shape.
 bench:
   model:
     model_type: qwen2
