@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+PUBLIC_DATA = Path(os.environ.get("REINS_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()
 
 
 @pytest.fixture(scope="session")
@@ -20,10 +21,9 @@ def build_dir() -> Path:
 @pytest.fixture(scope="session")
 def public_data() -> Path:
     """The folder of public data sets, recipes and templates. Skips the test where there is none."""
-    folder = Path(os.environ.get("REINS_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()
-    if not folder.is_dir():
-        pytest.skip(f"no public test data at {folder}: set REINS_TEST_DATA")
-    return folder
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip(f"no public test data at {PUBLIC_DATA}: set REINS_TEST_DATA")
+    return PUBLIC_DATA
 
 
 @pytest.fixture(scope="session")
