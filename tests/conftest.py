@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
-PUBLIC_DATA = Path(os.environ.get("REINS_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()
+from tests.support.paths import PUBLIC_DATA, ROOT
 
 
 @pytest.fixture(scope="session")

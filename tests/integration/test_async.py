@@ -3,19 +3,15 @@
 import json
 import signal
 import statistics
-from pathlib import Path
 
 import pytest
 import torch
 from transformers import LlamaForCausalLM
 
+from tests.support.devices import DEVICE, ON_GPU, SHARING
 from tests.support.digit_task import assert_learns, digit_recipe, series
 from tests.support.launches import NO_RESTARTS, read_lines
-from tests.support.resumes import DEVICE
-
-CONFIGS = Path(__file__).resolve().parents[2] / "configs"
-ON_GPU = DEVICE == "cuda"
-SHARING = ("--share-gpus", "++cluster.memory_limit_gib=4") if ON_GPU else ()
+from tests.support.paths import CONFIGS
 
 AGE = 2
 SEPARATE = ["cluster.gpus_per_node=2", "policy.generation.colocated={enabled:false,resources:{gpus_per_node:1}}"]

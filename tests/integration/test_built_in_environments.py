@@ -7,19 +7,18 @@ import random
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 from transformers.loss.loss_for_object_detection import box_iou, generalized_box_iou
 
+from tests.support.devices import DEVICE
 from tests.support.digit_task import write_questions
 from tests.support.launches import read_lines
-from tests.support.resumes import DEVICE
+from tests.support.paths import CONFIGS
 from tests.support.tiny_models import byte_tokenizer
 
-CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 ONE_STEP = (
     "++grpo={max_num_steps:1,num_prompts_per_step:8,num_generations_per_prompt:4,val_at_start:false,val_at_end:false}",
     "++policy.train_global_batch_size=32",

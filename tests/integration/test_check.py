@@ -3,11 +3,11 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support.paths import ROOT
+
 RECIPE = """
 grpo: {num_prompts_per_step: 2, num_generations_per_prompt: 4}
 policy:

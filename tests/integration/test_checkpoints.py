@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.devices import DEVICE
 from tests.support.resumes import (
-    DEVICE,
     STEPS_PER_EPOCH,
     VARIANTS,
     assert_same_end,

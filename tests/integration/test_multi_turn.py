@@ -1,22 +1,18 @@
 """Conversations with the tool of examples/, through the command line. REINS_TEST_DEVICE=cuda moves them to a GPU."""
 
-import contextlib
 import json
 import os
 import signal
-from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoTokenizer, LlamaForCausalLM
 
+from tests.support.devices import DEVICE, ON_GPU, SHARING
 from tests.support.digit_task import series
 from tests.support.launches import NO_RESTARTS, read_lines
-from tests.support.resumes import DEVICE
 from tests.support.tool_task import save_dabbler, tool_recipe
 
-ON_GPU = DEVICE == "cuda"
-SHARING = ("--share-gpus", "++cluster.memory_limit_gib=4") if ON_GPU else ()
 # bfloat16 keeps 8 bits of logits that reach about 10.
 LOG_PROB_TOLERANCE = 0.25 if ON_GPU else 1e-3
 
@@ -109,20 +105,11 @@ def test_conversations_that_lose_their_pages_are_recomputed(start, dabbler, layo
     assert_first_step_agrees_with_transformers(job, dabbler)
 
 
-def worker_pids(job) -> list[int]:
-    pids = []
-    for pid in sorted(job.live_pids()):
-        with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"/reins-worker\0"):
-                pids.append(pid)
-    return pids
-
-
 @pytest.mark.soak
 def test_conversations_outlive_their_generator(start):
     job = start("grpo", *ASYNC, *separate(2), restarts=True)
     job.wait_for_steps(5)
-    os.kill(worker_pids(job)[-1], signal.SIGKILL)
+    os.kill(job.worker_pids()[-1], signal.SIGKILL)
     job.finish()
     assert "generator" in job.stderr
     assert "Restarting" not in job.stderr

@@ -18,8 +18,7 @@ import grpc
 import pytest
 
 from tests.support.launches import read_lines, wait_until
-
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support.paths import ROOT
 
 
 def processes_marked(mark):

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.conftest import ROOT
 from tests.support.launches import ENDLESS, PATIENCE_SECONDS, read_lines
+from tests.support.paths import ROOT
 
 MARKUP = """</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1"><!-- &amp;"""
 

@@ -10,30 +10,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.support.devices import DEVICE, ON_GPU, SHARING, layout, separate
 from tests.support.launches import ENDLESS, NO_RESTARTS
-from tests.support.resumes import DEVICE, assert_same_end, history, write_job
+from tests.support.resumes import assert_same_end, history, write_job
 
-ON_GPU = DEVICE == "cuda"
-SHARING = ("--share-gpus", "++cluster.memory_limit_gib=4") if ON_GPU else ()
 # Ranks add in another order. On a GPU they also round what they exchange to bfloat16.
 TOLERANCE = 3e-2 if ON_GPU else 1e-4
 SAME_LOG_PROBS = pytest.approx(1, abs=2e-2 if ON_GPU else 1e-4)
 STEPS = 3
-
-
-def layout(ranks: int, tensor: int = 1, context: int = 1, of: str = "policy") -> list[str]:
-    sizes = {"tensor": tensor, "context": context}
-    return [f"++cluster.gpus_per_node={ranks}"] + [
-        f"++{of}.dtensor_cfg.{k}_parallel_size={v}" for k, v in sizes.items()
-    ]
-
-
-def separate(generators: int, tensor: int) -> list[str]:
-    return [
-        "++policy.generation.colocated.enabled=false",
-        f"++policy.generation.colocated.resources.gpus_per_node={generators}",
-        f"++policy.generation.vllm_cfg.tensor_parallel_size={tensor}",
-    ]
 
 
 @pytest.fixture
@@ -160,7 +144,7 @@ def test_a_generator_killed_during_a_broadcast_does_not_stop_the_trainers(launch
     slow_training = ("policy.train_global_batch_size=2", "++checkpointing.enabled=false", f"cluster.device={DEVICE}")
     job = launch("run", tiny_recipe, *ENDLESS, NO_RESTARTS, *SHARING, *slow_training, *layout(3), *separate(2, 1))
     job.wait_for_steps(2)
-    generator = max(pid for pid in job.live_pids() if b"reins-worker" in Path(f"/proc/{pid}/cmdline").read_bytes())
+    generator = job.worker_pids()[-1]
 
     def freeze_in_training() -> bool:
         """If the step still ends, the next one's broadcast has begun, and waits for the generator."""

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import ROOT
 from tests.support.launches import ENDLESS, Launch, wait_until
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus is not installed")
 

@@ -15,7 +15,7 @@ from transformers import (
     Qwen3ForSequenceClassification,
 )
 
-from tests.integration.test_parallel import DEVICE, ON_GPU, SHARING, layout, separate
+from tests.support.devices import DEVICE, ON_GPU, SHARING, layout, separate
 from tests.support.digit_task import DIGITS, digit_recipe, series, write_questions
 from tests.support.launches import NO_RESTARTS, read_lines
 

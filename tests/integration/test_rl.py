@@ -4,7 +4,6 @@ With REINS_TEST_DEVICE=cuda, the same jobs run on a GPU in bfloat16.
 """
 
 import json
-import os
 import random
 import statistics
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.parity.advantage_oracle import cons_at_k, pass_at_k
+from tests.support.devices import DEVICE
 from tests.support.digit_task import (
     DIGITS,
     STYLES,
@@ -22,9 +22,7 @@ from tests.support.digit_task import (
     write_questions,
 )
 from tests.support.launches import read_lines
-
-CONFIGS = Path(__file__).resolve().parents[2] / "configs"
-DEVICE = os.environ.get("REINS_TEST_DEVICE", "cpu")
+from tests.support.paths import CONFIGS
 
 
 @pytest.fixture(scope="module")

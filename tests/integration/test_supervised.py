@@ -5,14 +5,13 @@ With REINS_TEST_DEVICE=cuda, the same jobs run on a GPU in bfloat16.
 
 import json
 import math
-import os
 import random
-from pathlib import Path
 
 import pytest
 
-DEVICE = os.environ.get("REINS_TEST_DEVICE", "cpu")
-CONFIGS = Path(__file__).resolve().parents[2] / "configs"
+from tests.support.devices import DEVICE
+from tests.support.paths import CONFIGS
+
 HELD_OUT = 37
 LORA = ("++policy.dtensor_cfg.lora_cfg={enabled:true,dim:8,alpha:16,match_all_linear:true}",)
 WITH_AND_WITHOUT_LORA = pytest.mark.parametrize("lora", [(), LORA], ids=["full", "lora"])

@@ -18,6 +18,7 @@ import yaml
 
 from tests.support.clusters import MARK, Cluster, kill_marked, marked_processes
 from tests.support.launches import ENDLESS, Launch, read_lines, wait_until
+from tests.support.paths import ROOT
 
 CLIENTS = Path(os.environ.get("REINS_DEPS", Path.home() / ".cache/reins")) / "trackers/bin"
 WANDB = ("logger.wandb_enabled=true", "logger.wandb.mode=offline")
@@ -371,7 +372,7 @@ def test_killing_reins_ends_even_a_frozen_client(launch, tiny_recipe, variables)
 
 
 def test_a_line_that_is_unfinished_or_grows_is_sent_once(tmp_path):
-    script = runpy.run_path(str(Path(__file__).parents[2] / "algorithms/logs/tracker.py"))
+    script = runpy.run_path(str(ROOT / "algorithms/logs/tracker.py"))
     file = tmp_path / "metrics.jsonl"
     tail = script["MetricsTail"](file, 0)
     first = '{"step":1,"a":1}\n'

@@ -17,6 +17,7 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText
 
 from tests.parity.test_export import CLOSE, MOVED, load, logged
+from tests.support.devices import DEVICE
 from tests.support.digit_task import series
 from tests.support.launches import read_lines
 from tests.support.vision_task import (
@@ -32,7 +33,6 @@ from tests.support.vision_task import (
     save_guesser,
 )
 
-DEVICE = os.environ.get("REINS_TEST_DEVICE", "cpu")
 # The format earns 0.2, and the right colour the rest.
 BLIND_REWARD = 0.2 + 0.8 / len(COLOURS)
 LORA = "policy.dtensor_cfg.lora_cfg={enabled:true,dim:4,alpha:8}"

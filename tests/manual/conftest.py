@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from tests.conftest import PUBLIC_DATA
 from tests.manual.reader import Reader
 from tests.manual.stand_ins import StandInHub
 from tests.manual.terminal import Terminal
+from tests.support.paths import PUBLIC_DATA
 
 
 @pytest.fixture(scope="session")

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import yaml
 
-from tests.conftest import ROOT
 from tests.manual.command_line import UsageError, is_command, parse
 from tests.manual.pages import repository_files
 from tests.manual.references import NEMO_PATHS, is_missing_path
 from tests.manual.short_runs import TRAINING_SECTIONS
+from tests.support.paths import ROOT
 
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 LEADING_WORDS = {"sudo", "env", "time", "exec", "if", "then", "else", "do", "while", "until", "!"}

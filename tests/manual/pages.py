@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from tests.conftest import ROOT
+from tests.support.paths import ROOT
 
 # There is one name for shell commands, so that none escape the test under another.
 LANGUAGES = {"sh", "text", "python", "yaml", "json", "cpp", "cmake", "jinja", "csv", "proto", "ini", "diff"}

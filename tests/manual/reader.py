@@ -10,11 +10,11 @@ from pathlib import Path
 
 import yaml
 
-from tests.conftest import ROOT
 from tests.manual.command_line import UsageError, check_synopsis
 from tests.manual.inspection import Inspector, bare, check_checkout_command, simple_commands
 from tests.manual.pages import Block, Page
 from tests.manual.terminal import Terminal, statements, syntax_error
+from tests.support.paths import ROOT
 
 # A block that is run must change nothing outside its folder.
 SYSTEM_PROGRAM = r"(?<![\w./-])(sudo|apt|apt-get|pip3?|make|docker|kubectl|systemctl|sbatch|srun)\s"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from tests.conftest import ROOT
 from tests.manual.pages import Page, repository_files
+from tests.support.paths import ROOT
 
 SOURCE_ENDINGS = r"/|\.(h|cpp|cuh?|proto|py|sh|js|md|ya?ml|jsonl?|txt|cmake|svg|png|sbatch|service)|Dockerfile"
 # NeMo RL's repository has an examples/ too.

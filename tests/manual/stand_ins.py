@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from tests.conftest import ROOT
 from tests.support.hubs import Files, Hub, contents, parquet
+from tests.support.paths import ROOT
 
 # By the pattern of a real name: the architecture, and the chat template's file in the public data.
 MODELS = {

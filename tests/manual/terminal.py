@@ -10,9 +10,9 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.conftest import ROOT
 from tests.support.clusters import MARK, kill_marked
 from tests.support.launches import wait_until
+from tests.support.paths import ROOT
 
 WRAPPER = """#!{python} -IS
 import sys

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import ROOT
 from tests.manual.pages import Page
 from tests.support.launches import Launch
+from tests.support.paths import ROOT
 
 ALGORITHM = "algorithms/rft.cpp"
 PATCH = "rft.patch"

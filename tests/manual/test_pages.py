@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.conftest import ROOT
 from tests.manual.pages import Page, page_names, repository_files
 from tests.manual.reader import PageError
 from tests.manual.references import dead_links, dead_mentions, missing_paths, unreachable_files
+from tests.support.paths import ROOT
 
 
 def fail_on(problems: list[str]) -> None:

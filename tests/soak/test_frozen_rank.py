@@ -3,12 +3,12 @@
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
+from tests.support.devices import DEVICE
 from tests.support.launches import NO_RESTARTS
-from tests.support.resumes import DEVICE, write_job
+from tests.support.resumes import write_job
 
 pytestmark = pytest.mark.soak
 
@@ -23,8 +23,7 @@ def test_a_rank_frozen_inside_a_collective_is_named_within_30_seconds(launch, ti
     )
     run.log_folder = tmp_path / "logs" / "exp_001"
     run.wait_for_steps(3)
-    workers = [pid for pid in run.live_pids() if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"-worker\0")]
-    peer, victim = sorted(workers)
+    peer, victim = run.worker_pids()
 
     # Every layer has collectives, so while its peer is held, the victim runs into one and stays there.
     os.kill(peer, signal.SIGSTOP)

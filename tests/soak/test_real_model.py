@@ -4,17 +4,16 @@ import os
 import re
 import statistics
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.launches import read_lines
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.soak
 
-ROOT = Path(__file__).resolve().parents[2]
 MODEL = os.environ.get("REINS_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

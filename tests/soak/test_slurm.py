@@ -12,12 +12,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.launches import read_lines, wait_until
+from tests.support.paths import ROOT
 from tests.support.resumes import assert_same_end, write_job
 from tests.support.slurms import Slurm
 
 pytestmark = pytest.mark.soak
 
-SCRIPT = Path(__file__).resolve().parents[2] / "deploy" / "slurm" / "reins.sbatch"
+SCRIPT = ROOT / "deploy" / "slurm" / "reins.sbatch"
 ENDLESS = ("sft.max_num_steps=1000000", "sft.max_num_epochs=1000000")
 # So that the only saves are those which the script brings about.
 RARE_SAVES = ("checkpointing.save_period=1000000", "sft.val_period=1000000")

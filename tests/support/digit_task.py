@@ -3,9 +3,8 @@
 import json
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
 
-from tests.support.tiny_models import byte_tokenizer
+from tests.support.tiny_models import byte_tokenizer, teachable_llama
 
 DIGITS = "1379"
 # Each environment has a reply that it can read.
@@ -16,20 +15,7 @@ def save_trained_model(folder, width, reply):
     """Teaches a new model to answer a digit with `reply(digit)`."""
     tokenizer = byte_tokenizer()
     tokenizer.add_tokens([piece for style in STYLES for piece in style if piece])
-    torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=width,
-        intermediate_size=2 * width,
-        num_hidden_layers=2,
-        num_attention_heads=width // 16,
-        num_key_value_heads=2,
-        max_position_embeddings=64,
-        bos_token_id=None,
-        eos_token_id=tokenizer.eos_token_id,
-        initializer_range=0.1,
-    )
-    model = LlamaForCausalLM(config)
+    model = teachable_llama(tokenizer, width)
     texts = [f"<|user|>{digit}<|end|><|assistant|>{text}<|end|>" for digit in DIGITS for text in reply(digit)]
     tokenizer.pad_token = tokenizer.eos_token
     batch = tokenizer(texts, padding=True, return_tensors="pt")

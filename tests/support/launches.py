@@ -91,20 +91,28 @@ class Launch:
                     pids.add(int(stat.parent.name))
         return pids
 
+    def worker_pids(self) -> list[int]:
+        return self._pids_of(b"/reins-worker\0")
+
     def worker_pid(self) -> int:
         return self._pid_of(b"/reins-worker\0", "the worker")
 
     def driver_pid(self) -> int:
         return self._pid_of(b"/reins\0driver\0", "the driver")
 
+    def _pids_of(self, end_of_command: bytes) -> list[int]:
+        pids = []
+        for pid in sorted(self.live_pids()):
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(end_of_command):
+                    pids.append(pid)
+        return pids
+
     def _pid_of(self, end_of_command: bytes, what: str) -> int:
         found = set()
 
         def look() -> bool:
-            for pid in self.live_pids():
-                with contextlib.suppress(OSError):
-                    if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(end_of_command):
-                        found.add(pid)
+            found.update(self._pids_of(end_of_command))
             return bool(found)
 
         self.wait_for(look, what)

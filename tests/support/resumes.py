@@ -8,9 +8,8 @@ import signal
 import time
 from pathlib import Path
 
+from tests.support.devices import DEVICE
 from tests.support.launches import NO_RESTARTS, read_lines
-
-DEVICE = os.environ.get("REINS_TEST_DEVICE", "cpu")
 
 DYNAMIC_SAMPLING = {
     "use_dynamic_sampling": True,

@@ -22,6 +22,24 @@ def byte_tokenizer() -> PreTrainedTokenizerFast:
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|end|>", chat_template=CHAT_TEMPLATE)
 
 
+def teachable_llama(tokenizer: PreTrainedTokenizerFast, width: int) -> LlamaForCausalLM:
+    """It learns a few short texts in seconds."""
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=width,
+        intermediate_size=2 * width,
+        num_hidden_layers=2,
+        num_attention_heads=width // 16,
+        num_key_value_heads=2,
+        max_position_embeddings=64,
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+        initializer_range=0.1,
+    )
+    return LlamaForCausalLM(config)
+
+
 def save_tiny_llama(folder: Path) -> Path:
     tokenizer = byte_tokenizer()
     config = LlamaConfig(

@@ -8,11 +8,11 @@ import random
 from pathlib import Path
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
 
-from tests.support.tiny_models import byte_tokenizer
+from tests.support.paths import ROOT
+from tests.support.tiny_models import byte_tokenizer, teachable_llama
 
-TOOL = Path(__file__).resolve().parents[2] / "examples" / "lookup_tool.py"
+TOOL = ROOT / "examples" / "lookup_tool.py"
 KEYS = "abcd"
 VALUES = "1379"
 
@@ -32,20 +32,7 @@ def save_dabbler(folder: Path) -> str:
     tokenizer.add_tokens(["<lookup>", "</lookup>"])
     tokenizer.add_tokens(["<|tool|>"], special_tokens=True)
     tokenizer.pad_token = tokenizer.eos_token
-    torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=32,
-        intermediate_size=64,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        num_key_value_heads=2,
-        max_position_embeddings=64,
-        bos_token_id=None,
-        eos_token_id=tokenizer.eos_token_id,
-        initializer_range=0.1,
-    )
-    model = LlamaForCausalLM(config)
+    model = teachable_llama(tokenizer, 32)
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
     rng = random.Random(0)
     for _ in range(300):
