@@ -111,7 +111,7 @@ def test_conversations_outlive_their_generator(start):
     job.wait_for_steps(5)
     os.kill(job.worker_pids()[-1], signal.SIGKILL)
     job.finish()
-    assert "generator" in job.stderr
+    assert "Going on without generator" in job.stderr
     assert "Restarting" not in job.stderr
     assert_learns_to_look_up(job)
 
