@@ -68,7 +68,7 @@ class Reader:
         if block.language == "json":
             self._check_json(block.text)
             return "parsed as JSON"
-        for line in re.findall(r"^\$ (.*)", block.text, re.MULTILINE):
+        for line in re.findall(r"^(?:\$ |(?=reins [a-z]))(.*)", block.text, re.MULTILINE):
             self._check_mention(line.split())
         return "not run: output, a synopsis or source code"
 

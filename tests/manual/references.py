@@ -10,8 +10,8 @@ from tests.manual.pages import Page, repository_files
 from tests.support.paths import ROOT
 
 SOURCE_ENDINGS = r"/|\.(h|cpp|cuh?|proto|py|sh|js|md|ya?ml|jsonl?|txt|cmake|svg|png|sbatch|service)|Dockerfile"
-# NeMo RL's repository has an examples/ too.
-NEMO_PATHS = ("examples/configs/", "examples/prompts/", "examples/run_")
+# Paths in NeMo RL's repository that read like ours.
+NEMO_PATHS = ("examples/configs/", "examples/prompts/", "examples/run_", "tests/check_metrics.py")
 
 
 def anchors(page: Page) -> set[str]:
