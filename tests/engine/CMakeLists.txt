@@ -19,6 +19,7 @@ if(REINS_WITH_CUDA)
   target_link_libraries(portable_probe PRIVATE without_hopper reins_engine)
   set_target_properties(portable_probe PROPERTIES
     OUTPUT_NAME engine_probe RUNTIME_OUTPUT_DIRECTORY ${portable}/tests/bin)
+  set_target_properties(portable_worker portable_probe PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # Linted once.
   set(unchanged $<TARGET_FILE:reins>)
   if(TARGET reins-arrow)
     list(APPEND unchanged $<TARGET_FILE:reins-arrow>)
