@@ -1,19 +1,23 @@
 # Each target first installs what it lacks, with scripts/install-deps.sh.
 #
-#   make build   build/bin/reins and build/bin/reins-worker
-#   make demo    Build, and train configs/quickstart.yaml
-#   make test    The C++ and Python tests
-#   make soak    Long fault and scale tests
-#   make fuzz    Fuzz the parsers, with sanitizers, in build-fuzz
-#   make lint    clang-format, clang-tidy, ruff and mypy
-#   make clean   Remove the build folders
+#   make build     build/bin/reins and build/bin/reins-worker
+#   make install   Build, and install into PREFIX with all the libraries that Reins needs
+#   make package   The same tree as an archive, build/reins-*.tar.gz
+#   make demo      Build, and train the quickstart recipe
+#   make test      The C++ and Python tests
+#   make soak      Long fault, scale and installation tests
+#   make fuzz      Fuzz the parsers, with sanitizers, in build-fuzz
+#   make lint      clang-format, clang-tidy, ruff and mypy
+#   make clean     Remove the build folders
 #
+#   PREFIX=/opt/reins         Where to install (default: ~/.local), below DESTDIR if that is set
 #   TORCH_DIR=/opt/libtorch   Use this libtorch, and download none to build
 #   CMAKE_FLAGS=-D...         More options for CMake
 #   JOBS=4                    Compilers at once (default: by cores and memory)
 #   FUZZ_SECONDS=600          For each target
 #   FUZZ_TARGETS="math json"  Default: all that have seeds in tests/fuzz/seeds
 
+PREFIX ?= $(HOME)/.local
 REINS_DEPS ?= $(HOME)/.cache/reins
 export REINS_DEPS
 JOBS ?= $(shell scripts/build-jobs.sh)
@@ -25,16 +29,25 @@ NINJA = ninja -C build -j $(JOBS)
 # OpenMP threads that spin for long make everything crawl once two programs share the cores.
 PYTEST = GOMP_SPINCOUNT=2000 REINS_BUILD_DIR=build "$(VENV_BIN)/python" -m pytest
 
-.PHONY: build demo test soak fuzz lint clean configure test-deps
+.PHONY: build install package demo test soak fuzz lint clean configure test-deps
 # Ninja does the parallel work, and apt and pip cannot run twice at once.
 .NOTPARALLEL:
 
 build: configure
 	$(NINJA) reins reins-worker
 
+# Not every shell expands the ~ of PREFIX=~/reins.
+install: build
+	scripts/install-deps.sh runtime
+	cmake --install build --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+package: build
+	scripts/install-deps.sh runtime package
+	$(NINJA) archive
+
 # A new checkpoint folder each time, or a second demo would find the run finished.
 demo: build
-	build/bin/reins run configs/quickstart.yaml checkpointing.checkpoint_dir=results/demo_$$(date +%Y%m%d_%H%M%S)
+	build/bin/reins run quickstart checkpointing.checkpoint_dir=results/demo_$$(date +%Y%m%d_%H%M%S)
 
 test: test-deps configure
 	$(NINJA)

@@ -2,6 +2,12 @@ option(REINS_BUILD_TESTS "Build the tests" ON)
 option(REINS_FUZZ "Build only reins-fuzz, with Clang's libFuzzer and sanitizers" OFF)
 option(REINS_WERROR "Treat compiler warnings as errors" OFF)
 
+# Where scripts/install-deps.sh puts what is not the system's.
+set(REINS_DEPS "$ENV{HOME}/.cache/reins")
+if(DEFINED ENV{REINS_DEPS})
+  set(REINS_DEPS "$ENV{REINS_DEPS}")
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()

@@ -4,11 +4,7 @@ set(REINS_TORCH_DIR "" CACHE PATH "libtorch: the folder with include/ and lib/, 
 option(REINS_CUDA "Build the GPU kernels if nvcc is found" ON)
 
 if(NOT REINS_TORCH_DIR)
-  set(dependencies "$ENV{HOME}/.cache/reins")
-  if(DEFINED ENV{REINS_DEPS})
-    set(dependencies "$ENV{REINS_DEPS}")
-  endif()
-  file(GLOB REINS_TORCH_DIR "${dependencies}/venv/lib/python3.*/site-packages/torch")
+  file(GLOB REINS_TORCH_DIR "${REINS_DEPS}/venv/lib/python3.*/site-packages/torch")
 endif()
 if(NOT EXISTS "${REINS_TORCH_DIR}/lib/libtorch_cpu.so")
   message(FATAL_ERROR "libtorch was not found. Run scripts/install-deps.sh, or set -DREINS_TORCH_DIR to your own.")
@@ -35,8 +31,8 @@ else()
 endif()
 
 if(REINS_WITH_CUDA)
-  # Machine code for A100 and H100 and their kin; later GPUs compile the H100's PTX when they first load it.
-  set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPU architectures")
+  # Machine code for A100, H100, B200 and their kin; later GPUs compile the B200's PTX when they first load it.
+  set(CMAKE_CUDA_ARCHITECTURES "80-real;90-real;100" CACHE STRING "GPU architectures")
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)
   enable_language(CUDA)

@@ -37,4 +37,4 @@ reins_library(controller
     service/parts.cpp
     service/queue.cpp
     service/state_folder.cpp
-  USES reins_algorithms reins_job_words reins_proto SQLiteCpp grpc++_reflection ${CMAKE_DL_LIBS})
+  USES reins_algorithms reins_job_words reins_proto SQLiteCpp grpc++_reflection)

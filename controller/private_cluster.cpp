@@ -3,6 +3,8 @@
 #include <absl/strings/str_cat.h>
 
 #include "base/error.h"
+#include "base/gpus.h"
+#include "base/installation.h"
 #include "controller/client/controller_channel.h"
 #include "controller/service/controller_server.h"
 #include "controller/service/job_size.h"
@@ -19,12 +21,12 @@ Devices DevicesFor(const ClusterConfig& cluster, bool share_gpus) {
         "cluster.num_nodes",
         absl::StrCat("it is ", cluster.num_nodes, ", and this command uses only this machine. Use 1, or ",
                      "start `reins controller` and a `reins agent` on each node, and use `reins submit`. ",
-                     "Under Slurm, deploy/slurm/reins.sbatch does all three"));
+                     "Under Slurm, ", SharedFolder().string(), "/deploy/slurm/reins.sbatch does all three"));
   }
   const int count = static_cast<int>(cluster.gpus_per_node);
   // Starting CUDA takes time, and a lone worker can tell for itself.
   if (count > 1 && cluster.device != DeviceChoice::kCpu) {
-    const int found = Devices::CountGpus();
+    const int found = static_cast<int>(FindGpus().size());
     if (share_gpus && found > 0) return Devices::SharedGpus(count);
     if (found < count && (found > 0 || cluster.device == DeviceChoice::kCuda)) {
       throw ConfigError(

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs what is missing, on Debian 12 or Ubuntu 24.04: system packages through apt, and Python packages into
 # ${REINS_DEPS:-~/.cache/reins}/venv. Reins needs no Python: that is where it finds libtorch, and its tests their
-# oracles. The W&B and MLflow clients that the tests use go into trackers/, beside it.
+# oracles. The W&B and MLflow clients that the tests use go into trackers/, beside it. Where there is micromamba,
+# runtime/ and package-checks/ there come from conda-forge.
 set -euo pipefail
 
 usage() {
-  echo "usage: $0 [build] [torch] [test] [soak] [lint] [fuzz]    (default: build torch)" >&2
+  echo "usage: $0 [build] [torch] [runtime] [package] [test] [soak] [lint] [fuzz]    (default: build torch)" >&2
   exit 2
 }
 
@@ -24,6 +25,8 @@ for part; do
       pkg-config --exists libcurl 2>/dev/null || packages+=(libcurl4-openssl-dev)
       ;;
     torch) requirements+=(torch==2.11.0 pyarrow==25.0.1) ;;
+    runtime) ;;
+    package) packages+=(pigz) ;;
     test)
       requirements+=(--requirement "$(dirname "$0")/requirements-test.txt")
       packages+=(bubblewrap iproute2 prometheus)
@@ -31,7 +34,7 @@ for part; do
       grep -qsx ID=ubuntu /etc/os-release || packages+=(chromium)
       ;;
     # The tests start their own daemons, on other ports and sockets than any that these packages start.
-    soak) packages+=(munge slurm-client slurmctld slurmd) ;;
+    soak) packages+=(git munge slurm-client slurmctld slurmd) ;;
     lint) packages+=(clang-format-19 clang-tidy-22 git) ;;
     fuzz) packages+=(clang-19 libclang-rt-19-dev llvm-19) ;;
     *) usage ;;
@@ -76,6 +79,25 @@ install_requirements() {
   "${install[@]}" --quiet --no-index 2>/dev/null || "${install[@]}"
 }
 
+# from_conda_forge FOLDER WITHOUT PACKAGE...: WITHOUT says what follows where there is no micromamba.
+from_conda_forge() {
+  local prefix=${REINS_DEPS:-$HOME/.cache/reins}/$1 without=$2
+  shift 2
+  [[ $(cat "$prefix/.reins-packages" 2>/dev/null) != "$*" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "There is no micromamba here, so $without." >&2
+    return
+  fi
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
+  echo "$*" >"$prefix/.reins-packages"
+}
+
 ((${#packages[@]} == 0)) || install_packages "${packages[@]}"
 ((${#requirements[@]} == 0)) || install_requirements venv "${requirements[@]}"
 [[ " $* " != *" test "* ]] || install_requirements trackers --requirement "$(dirname "$0")/requirements-trackers.txt"
+# This libstdc++ is built for old systems, and is newer than any that a cluster's NCCL plugin is likely to need.
+[[ " $* " != *" runtime "* ]] ||
+  from_conda_forge runtime "Reins gets this system's libstdc++, and needs a glibc as new as this system's" libstdcxx=15.3.0
+# RHEL 9's glibc, on which the tests run the archive.
+[[ " $* " != *" soak "* ]] ||
+  from_conda_forge package-checks "some tests of the archive will skip" sysroot_linux-64=2.34 cuda-cuobjdump=13.0.85

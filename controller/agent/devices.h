@@ -22,9 +22,6 @@ class Devices {
   // For a job that has this process's devices to itself, and picks among them as its config says.
   static Devices Unexamined(proto::DeviceKind kind, int count);
 
-  // How many CUDA shows this process.
-  static int CountGpus();
-
   // Sets the kind and the devices, with their use just now.
   void Describe(proto::Node& node) const;
   // NAME=VALUE, to confine a job to its devices.

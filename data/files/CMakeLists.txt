@@ -1,4 +1,4 @@
-# reins-arrow.so, which reins_data loads from beside the program when it first meets a Parquet or Arrow file.
+# reins-arrow.so, which reins_data loads when it first meets a Parquet or Arrow file.
 
 set(REINS_ARROW_DIR "${REINS_TORCH_DIR}/../pyarrow" CACHE PATH "The folder of a pyarrow wheel")
 file(GLOB arrow_libraries CONFIGURE_DEPENDS "${REINS_ARROW_DIR}/libarrow.so.*" "${REINS_ARROW_DIR}/libparquet.so.*")
@@ -10,8 +10,7 @@ endif()
 add_library(reins-arrow MODULE arrow_module.cpp)
 target_include_directories(reins-arrow SYSTEM PRIVATE ${REINS_ARROW_DIR}/include)
 target_link_libraries(reins-arrow PRIVATE reins_common nlohmann_json::nlohmann_json ${arrow_libraries})
-# With new tags, LD_LIBRARY_PATH wins over the folder that the build found.
-target_link_options(reins-arrow PRIVATE LINKER:--no-undefined,--enable-new-dtags)
+target_link_options(reins-arrow PRIVATE LINKER:--no-undefined)
 set_target_properties(reins-arrow PROPERTIES
   PREFIX "" CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 add_dependencies(reins_data reins-arrow)

@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <curl/curl.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <exception>
@@ -53,6 +54,16 @@ int ShouldAbort(void* context, curl_off_t /*download_size*/, curl_off_t /*downlo
   return stop != nullptr && *stop ? 1 : 0;
 }
 
+// libcurl knows only where the system that built it keeps them, and an installation may run on another.
+const char* SystemCertificates() {
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt",                 // Debian and Ubuntu
+                           "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // RHEL and its kin
+                           "/etc/ssl/ca-bundle.pem"}) {                          // SUSE
+    if (access(file, R_OK) == 0) return file;
+  }
+  return nullptr;
+}
+
 void SetFromVariable(CURL* handle, CURLoption option, const char* variable) {
   const char* value = std::getenv(variable);
   if (value != nullptr && *value != '\0') curl_easy_setopt(handle, option, value);
@@ -73,6 +84,7 @@ void Configure(Exchange& exchange) {
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, patience);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, patience);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(handle, CURLOPT_CAINFO, SystemCertificates());
   SetFromVariable(handle, CURLOPT_CAINFO, "SSL_CERT_FILE");
   SetFromVariable(handle, CURLOPT_CAPATH, "SSL_CERT_DIR");
   if (!request.body) {

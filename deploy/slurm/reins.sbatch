@@ -2,9 +2,10 @@
 # Runs one job on all the nodes of an allocation, and requeues itself until the job has finished. The arguments are
 # those of `reins submit`, and the folder that you submit from must be on a file system that the nodes share:
 #
-#   sbatch --gpus-per-node=1 --cpus-per-task=16 --time=4:00:00 deploy/slurm/reins.sbatch recipe.yaml [OVERRIDE...]
+#   sbatch --gpus-per-node=1 --cpus-per-task=16 --time=4:00:00 \
+#     PREFIX/share/reins/deploy/slurm/reins.sbatch recipe.yaml [OVERRIDE...]
 #
-#   REINS                 The program (default: reins, from PATH)
+#   REINS                 PREFIX/bin/reins, at a path that all nodes have (default: reins, from PATH)
 #   REINS_AGENT_OPTIONS   For each `reins agent`, such as --cpu
 #   REINS_SAVE_MARGIN     Seconds between the save deadline and the allocation's end
 #   REINS_MAX_IDLE        Allocations in a row with no new checkpoint, after which it gives up
@@ -122,7 +123,7 @@ shut_down() {
 }
 
 (($#)) || fail "name a recipe: sbatch [OPTION...] reins.sbatch CONFIG [OVERRIDE...]"
-command -v "$reins" >/dev/null || fail "there is no program $reins; put it on PATH, or set REINS"
+command -v "$reins" >/dev/null || fail "there is no program $reins; install it where all nodes see it, and put it on PATH or set REINS"
 mkdir -p "$folder"
 job='' terminated=false ending=false drained=false
 trap 'ending=true' USR1

@@ -25,12 +25,6 @@ class CudaDevice final : public Device {
     at::globalContext().lazyInitDevice(at::kCUDA);
     c10::cuda::set_device(index_);
     properties_ = at::cuda::getDeviceProperties(index_);
-    if (properties_->major < 8) {
-      throw InputError(
-          absl::StrFormat("%s is too old: Reins needs compute capability 8.0 (A100) or later, or "
-                          "cluster.device=cpu",
-                          properties_->name));
-    }
     // Graphs cannot be captured on the default stream. One for the process, since cuBLAS keeps a workspace for each.
     static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, index_);
     c10::cuda::setCurrentCUDAStream(stream);
@@ -121,22 +115,5 @@ class CudaDevice final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> OpenGpu(int index) { return std::make_unique<CudaDevice>(index); }
-
-std::vector<int64_t> SurveyGpus(std::string& why_not) {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  std::vector<int64_t> bytes;
-  for (int index = 0; status == cudaSuccess && index < count; ++index) {
-    cudaDeviceProp properties{};
-    C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index));
-    bytes.push_back(static_cast<int64_t>(properties.totalGlobalMem));
-  }
-  if (!bytes.empty()) return bytes;
-  int driver = 0;
-  const bool old_driver =
-      status == cudaErrorInsufficientDriver && cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0;
-  why_not = old_driver ? "the NVIDIA driver is older than version 580" : "no GPU was found";
-  return {};
-}
 
 }  // namespace reins

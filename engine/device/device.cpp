@@ -10,10 +10,13 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/gpus.h"
 #include "base/host_memory.h"
 
 namespace reins {
 namespace {
+
+constexpr const char* kNoGpu = "no GPU was found";
 
 class CpuDevice final : public Device {
  public:
@@ -52,10 +55,13 @@ class CpuDevice final : public Device {
 };
 
 // Empty for the CPUs.
-std::vector<int64_t> ChosenGpus(DeviceChoice choice, std::string& why_not) {
-  std::vector<int64_t> gpus = choice == DeviceChoice::kCpu ? std::vector<int64_t>() : SurveyGpus(why_not);
-  if (choice == DeviceChoice::kCuda && gpus.empty()) {
-    throw ConfigError("cluster.device", "is cuda, but " + why_not + "; use auto or cpu");
+std::vector<GpuInfo> ChosenGpus(DeviceChoice choice, int index) {
+  if (choice == DeviceChoice::kCpu) return {};
+  std::vector<GpuInfo> gpus = FindGpus();
+  if (!gpus.empty()) {
+    RequireRecent(gpus[index % gpus.size()]);
+  } else if (choice == DeviceChoice::kCuda) {
+    throw ConfigError("cluster.device", std::string("is cuda, but ") + kNoGpu + "; use auto or cpu");
   }
   return gpus;
 }
@@ -63,19 +69,13 @@ std::vector<int64_t> ChosenGpus(DeviceChoice choice, std::string& why_not) {
 }  // namespace
 
 #ifndef REINS_WITH_CUDA
-std::vector<int64_t> SurveyGpus(std::string& why_not) {
-  why_not = "this build has no CUDA kernels, because nvcc was not found";
-  return {};
-}
-
-std::unique_ptr<Device> OpenGpu(int /*index*/) { return nullptr; }
+std::unique_ptr<Device> OpenGpu(int /*index*/) { return nullptr; }  // FindGpus gives none in such a build.
 #endif
 
 DeviceBudget Device::Survey(DeviceChoice choice, int index, int64_t neighbours) {
-  std::string why_not;
-  const std::vector<int64_t> gpus = ChosenGpus(choice, why_not);
+  const std::vector<GpuInfo> gpus = ChosenGpus(choice, index);
   if (gpus.empty()) return {false, HostMemoryBytes() / neighbours};
-  return {true, gpus[index % gpus.size()] / CeilDiv(neighbours, std::ssize(gpus))};
+  return {true, gpus[index % gpus.size()].memory_bytes / CeilDiv(neighbours, std::ssize(gpus))};
 }
 
 std::unique_ptr<Device> Device::Open(DeviceChoice choice, int index) {
@@ -83,9 +83,8 @@ std::unique_ptr<Device> Device::Open(DeviceChoice choice, int index) {
   c10::SetStackTraceFetcher([] { return std::string(); });
   // libtorch then asks for huge pages, which makes first touching a large tensor far cheaper.
   setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
-  std::string why_not;
-  if (const size_t gpus = ChosenGpus(choice, why_not).size()) return OpenGpu(index % static_cast<int>(gpus));
-  return std::make_unique<CpuDevice>(why_not);
+  if (const size_t gpus = ChosenGpus(choice, index).size()) return OpenGpu(index % static_cast<int>(gpus));
+  return std::make_unique<CpuDevice>(choice == DeviceChoice::kCpu ? "" : kNoGpu);
 }
 
 }  // namespace reins

@@ -13,7 +13,8 @@ namespace reins {
 // A GPU, or this machine's CPUs. The thread that opens it is the only one to use it, and it outlives its graphs.
 class Device {
  public:
-  // Throws InputError if CUDA is demanded and absent. GPU numbers wrap around.
+  // Throws InputError if a GPU is demanded and absent, or is there and cannot be used.
+  // GPU numbers wrap around.
   static std::unique_ptr<Device> Open(DeviceChoice choice, int index = 0);
   // This worker's part of the device, where `neighbours` workers share the node's. It makes no CUDA context.
   static DeviceBudget Survey(DeviceChoice choice, int index, int64_t neighbours);
@@ -40,8 +41,7 @@ class Device {
   virtual std::function<void()> Mark() = 0;
 };
 
-// The memory of each usable GPU. If there is none, or the build has no CUDA, `why_not` says which.
-std::vector<int64_t> SurveyGpus(std::string& why_not);
+// One of those that FindGpus gives.
 std::unique_ptr<Device> OpenGpu(int index);
 
 }  // namespace reins

@@ -7,9 +7,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/installation.h"
 #include "base/secrets.h"
 #include "spec/config/cursor.h"
 #include "spec/config/scalars.h"
+#include "spec/config/shipped_recipes.h"
 
 namespace reins::config {
 namespace {
@@ -148,6 +150,7 @@ class Evaluator {
 
   Json Call(const std::string& resolver, const std::vector<Json>& arguments) const {
     if (resolver == "oc.env") return Environment(arguments);
+    if (resolver == kSharedFolderResolver && arguments.empty()) return SharedFolder().string();
     if (resolver != "add" && resolver != "mul" && resolver != "div" && resolver != "max") {
       Fail(absl::StrCat("there is no resolver ", Show(resolver), "; use add, mul, div, max or oc.env"));
     }

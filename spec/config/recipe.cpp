@@ -9,7 +9,9 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/secrets.h"
+#include "spec/config/foreign_keys.h"
 #include "spec/config/redaction.h"
+#include "spec/config/shipped_recipes.h"
 #include "spec/config/yaml.h"
 
 namespace reins::config {
@@ -30,11 +32,12 @@ std::vector<fs::path> TakeParents(Json& own, const fs::path& file) {
     if (!name.is_string()) {
       throw ConfigError(file.string(), "defaults takes a path or a list of paths, not " + Show(name));
     }
-    parents.push_back(file.parent_path() / name.get<std::string>());
+    parents.push_back(LocateRecipe(name.get<std::string>(), file.parent_path()));
     if (std::error_code ignored; !fs::exists(parents.back(), ignored)) {
-      throw ConfigError(file.string(),
-                        absl::StrCat("defaults names ", Show(name), ", but there is no ", parents.back().string(),
-                                     "; the path starts at this file's folder"));
+      throw ConfigError(
+          file.string(),
+          absl::StrCat("defaults names ", Show(name), ", but there is no ", parents.back().string(),
+                       "; the path starts at this file's folder; ", AdviseOnMissingRecipe(name.get<std::string>())));
     }
   }
   return parents;
@@ -43,8 +46,15 @@ std::vector<fs::path> TakeParents(Json& own, const fs::path& file) {
 }  // namespace
 
 Recipe Recipe::Load(const fs::path& file, const std::vector<std::string>& overrides) {
+  const fs::path located = LocateRecipe(file);
+  if (std::error_code error; !fs::exists(located, error) && !error) {
+    throw InputError(absl::StrCat("there is no recipe ", file.string(), "; ", AdviseOnMissingRecipe(file)));
+  }
+  if (std::error_code ignored; fs::is_directory(located, ignored)) {
+    throw InputError(file.string() + " is a folder; name a YAML file, or a recipe that `reins recipes` lists");
+  }
   Recipe recipe;
-  recipe.merged_ = recipe.ReadWithParents(file, {});
+  recipe.merged_ = recipe.ReadWithParents(located, {});
   recipe.Finish(overrides);
   return recipe;
 }
@@ -76,6 +86,7 @@ Json Recipe::ReadWithParents(const fs::path& file, std::vector<fs::path> childre
 Json Recipe::Inherit(Json own, const fs::path& file, const std::vector<fs::path>& lineage) {
   if (own.is_null()) own = Json::object();
   if (!own.is_object()) throw ConfigError(file.string(), "a config is a map of sections, not " + Show(own));
+  RefuseForeignRecipe(own, file);
   Json tree = Json::object();
   for (const fs::path& parent : TakeParents(own, file)) Merge(tree, {}, tree, ReadWithParents(parent, lineage));
   Merge(tree, {}, tree, own);
