@@ -17,50 +17,41 @@ class Parser(argparse.ArgumentParser):
 
 @cache
 def help_of(reins: str, *command: str) -> str:
-    return subprocess.run([reins, *command, "--help"], capture_output=True, text=True, check=True).stdout
+    return subprocess.run([reins, "help", *command], capture_output=True, text=True).stdout
 
 
 def is_command(reins: str, word: str) -> bool:
-    return bool(re.fullmatch(r"[a-z][a-z-]*", word)) and f"Usage: reins {word} " in try_help(reins, word)
-
-
-def try_help(reins: str, command: str) -> str:
-    try:
-        return help_of(reins, command)
-    except subprocess.CalledProcessError:
-        return ""
+    return bool(re.fullmatch(r"[a-z][a-z-]*", word) and re.search(rf"Usage: reins {word}\s", help_of(reins, word)))
 
 
 def parser_of(reins: str, command: str) -> Parser:
     if not is_command(reins, command):
         raise UsageError(f"reins has no command {command}")
     parser = Parser(f"reins {command}", add_help=False, allow_abbrev=False)
-    for names, traits in re.findall(
-        r"^  (-[\w,-]+|[A-Z_]+)((?: VALUE| REQUIRED| \.\.\.)*)", help_of(reins, command), re.M
-    ):
-        if names.startswith("-"):
-            action = "store" if "VALUE" in traits else "store_true"
-            parser.add_argument(*names.split(","), action=action, required="REQUIRED" in traits)
-        elif f" {names}" in (usage := re.search(r"Usage: .*", help_of(reins, command))[0].replace("[", "")):
-            parser.add_argument(names, nargs="*" if f"{names}..." in usage else None if "REQUIRED" in traits else "?")
+    usage = re.search(rf"Usage: reins {command}(.*)", help_of(reins, command))[1]
+    for names, value in re.findall(r"^  ((?:-\w, )?--[\w-]+)( \S+)?", help_of(reins, command), re.MULTILINE):
+        parser.add_argument(*names.split(", "), action="store" if value else "store_true", required=names in usage)
+    for optional, name, many in re.findall(r"(\[?)([A-Z_]+)(\.\.\.)?", re.sub(r"--\S+ \S+|\[OPTION...\]", "", usage)):
+        parser.add_argument(name, nargs=("*" if many else "?") if optional else ("+" if many else None))
     return parser
 
 
 def parse(reins: str, words: list[str]) -> dict:
-    """The values of the words after `reins`, by the names in the help. Nothing for one that only asks for help."""
-    if words in ([], ["--help"], ["--version"], ["help"]):
+    """The values of the words after `reins`, by the names in the help. Nothing for a line that only asks for help."""
+    if not words or words[0] in ("help", "--version") or "--help" in words:
+        check_synopsis(reins, words)
         return {}
-    parser = parser_of(reins, words[1] if words[0] == "help" else words[0])
-    return {} if words[0] == "help" or "--help" in words else vars(parser.parse_intermixed_args(words[1:]))
+    return vars(parser_of(reins, words[0]).parse_intermixed_args(words[1:]))
 
 
 def check_synopsis(reins: str, words: list[str]) -> None:
     """Only that the command and its options exist, for a line that has placeholders or leaves words out."""
-    command = words[:1] if words and re.fullmatch(r"[a-z][a-z-]*", words[0]) else []
-    if command == ["help"] or not (command or words[0].startswith("-")):
+    words = words[1:] if words[:1] == ["help"] else words
+    if not words or not re.fullmatch(r"[a-z-]+", words[0]):
         return
-    if command:
-        parser_of(reins, *command)
+    command = [] if words[0].startswith("-") else words[:1]
+    if command and not is_command(reins, *command):
+        raise UsageError(f"reins has no command {words[0]}")
     for option in re.findall(r"(?<![^ \[|])--[a-z][a-z-]*", " ".join(words)):
-        if not re.search(rf"{option}\s", help_of(reins, *command)):
+        if option != "--help" and not re.search(rf"{option}\s", help_of(reins, *command)):
             raise UsageError(f"{' '.join(['reins', *command])} has no option {option}")

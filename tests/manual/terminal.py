@@ -55,7 +55,7 @@ class Terminal:
         self._mark = uuid.uuid4().hex
         self._servers: list[int] = []
         self._commands = 0
-        for name in ("work", "home", "bin"):
+        for name in ("work", "home", "tmp", "bin"):
             (scratch / name).mkdir()
         (scratch / "bin/reins").write_text(WRAPPER.format(python=sys.executable, root=str(ROOT), reins=str(reins)))
         (scratch / "bin/reins").chmod(0o755)
@@ -63,6 +63,7 @@ class Terminal:
             MARK: self._mark,
             "PATH": os.pathsep.join(map(str, [scratch / "bin", Path(sys.executable).parent, os.environ["PATH"]])),
             "HOME": str(scratch / "home"),
+            "TMPDIR": str(scratch / "tmp"),
             "LANG": "C.UTF-8",
             "CUDA_VISIBLE_DEVICES": "",
             "OMP_NUM_THREADS": "1",
