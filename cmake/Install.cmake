@@ -30,7 +30,9 @@ if(REINS_WITH_CUDA)
     ${nvidia}/cudnn/lib/libcudnn_graph.so.*)
   # cuSPARSE has a DT_RUNPATH, so it would look for this on LD_LIBRARY_PATH first, were it not loaded already.
   file(GLOB jit_link ${nvidia}/cu13/lib/libnvJitLink.so.*)
-  target_link_libraries(reins-worker PRIVATE -Wl,--push-state,--no-as-needed ${jit_link} -Wl,--pop-state)
+  if(jit_link)
+    target_link_options(reins-worker PRIVATE LINKER:--no-as-needed,${jit_link},--as-needed)
+  endif()
 endif()
 
 install(DIRECTORY ${PROJECT_BINARY_DIR}/share/reins DESTINATION share PATTERN __pycache__ EXCLUDE)
