@@ -62,7 +62,7 @@ void ReadPromptAndResponse(const Json& record, Conversation& whole) {
   whole.messages.push_back({"assistant", AsText(response)});
 }
 
-void ReadTokens(const Json& record, Transcript& transcript) {
+void ReadTokens(const Json& record, Recording& recording) {
   const Json& ids = Field(record, "token_ids");
   const Json& mask = Field(record, "token_loss_mask");
   const Json& prompt_length = Field(record, "prompt_length");
@@ -70,18 +70,18 @@ void ReadTokens(const Json& record, Transcript& transcript) {
   const bool has_mask = mask.is_array() && mask.size() == ids.size();
   for (auto at = prompt_length.get<size_t>(); at < ids.size(); ++at) {
     if (!ids[at].is_number_integer()) Reject("token_ids", ids, "a list of whole numbers");
-    transcript.whole.token_ids.push_back(ids[at].get<int32_t>());
+    recording.whole.token_ids.push_back(ids[at].get<int32_t>());
     if (has_mask && mask[at] != 0 && (at + 1 == ids.size() || mask[at + 1] == 0)) {
-      transcript.token_ends.push_back(transcript.whole.token_ids.size());
+      recording.token_ends.push_back(recording.whole.token_ids.size());
     }
   }
 }
 
 }  // namespace
 
-Transcript ReadTranscript(const Json& record) {
-  Transcript transcript{.env_name = AsText(Field(record, "env_name"))};
-  Conversation& whole = transcript.whole;
+Recording ReadRecording(const Json& record) {
+  Recording recording{.env_name = AsText(Field(record, "env_name"))};
+  Conversation& whole = recording.whole;
   const Json& logged_row = Field(record, "data_row");
   whole.row = std::make_shared<const Json>(logged_row.is_object() ? logged_row : record);
   const Json& truth = Field(record, "ground_truth");
@@ -91,20 +91,20 @@ Transcript ReadTranscript(const Json& record) {
   } else {
     ReadPromptAndResponse(record, whole);
   }
-  ReadTokens(record, transcript);
-  return transcript;
+  ReadTokens(record, recording);
+  return recording;
 }
 
-void Replay::Add(Environment& environment, Transcript transcript, Report report) {
-  transcript.whole.id = added_++;
-  const size_t first = transcript.whole.prompt_messages;
-  samples_.push_back({&environment, std::move(transcript), std::move(report), first});
+void Replay::Add(Environment& environment, Recording recording, Report report) {
+  recording.whole.id = added_++;
+  const size_t first = recording.whole.prompt_messages;
+  samples_.push_back({&environment, std::move(recording), std::move(report), first});
   NextTurn(samples_.back());
   if (samples_.size() >= kMostSamples) Await(kMostSamples / 2);
 }
 
 void Replay::NextTurn(Sample& sample) {
-  const Conversation& whole = sample.transcript.whole;
+  const Conversation& whole = sample.recording.whole;
   const auto reply = std::ranges::find(whole.messages.begin() + static_cast<ptrdiff_t>(sample.next_message),
                                        whole.messages.end(), "assistant", &ChatMessage::role);
   if (reply == whole.messages.end()) {
@@ -115,7 +115,7 @@ void Replay::NextTurn(Sample& sample) {
   sample.next_message = reply + 1 - whole.messages.begin();
   Conversation so_far = whole;
   so_far.messages.resize(sample.next_message);
-  const std::vector<size_t>& ends = sample.transcript.token_ends;
+  const std::vector<size_t>& ends = sample.recording.token_ends;
   if (whole.turn < std::ssize(ends)) so_far.token_ids.resize(ends[whole.turn]);
   sample.environment->Step(std::move(so_far), [inbox = inbox_, sample = &sample](Feedback feedback) {
     const std::lock_guard lock(inbox->mutex);
@@ -132,8 +132,8 @@ void Replay::Take(Sample& sample, Feedback feedback) {
   total.failure = std::move(feedback.failure);
   sample.finished = feedback.terminated || total.failure;
   if (sample.finished) return;
-  ++sample.transcript.whole.turn;
-  if (feedback.state) sample.transcript.whole.state = std::move(feedback.state);
+  ++sample.recording.whole.turn;
+  if (feedback.state) sample.recording.whole.state = std::move(feedback.state);
   NextTurn(sample);
 }
 

@@ -15,30 +15,30 @@
 
 namespace reins {
 
-struct Transcript {
+struct Recording {
   Conversation whole;              // With every reply and observation.
   std::vector<size_t> token_ends;  // Where each reply ends in whole.token_ids, if that is known.
   std::string env_name;            // Empty unless it was logged.
 };
 
 // From a logged sample, or any record with a `response`. Throws InputError, which names the field.
-Transcript ReadTranscript(const Json& record);
+Recording ReadRecording(const Json& record);
 
-// Puts each reply of a transcript to an environment in turn, as a rollout did, until that ends the conversation. The
-// observations are the transcript's own. It works on many transcripts at once, in bounded memory.
+// Puts each reply of a recording to an environment in turn, as a rollout did, until that ends the conversation. The
+// observations are the recording's own. It works on many recordings at once, in bounded memory.
 class Replay {
  public:
   // Gets the turns' rewards and parts added up, the last extracted answer, and any failure.
   using Report = std::function<void(const Feedback&)>;
 
-  // Reports are made inside these two calls, in the order of the transcripts. An environment must live until Finish.
-  void Add(Environment& environment, Transcript transcript, Report report);
+  // Reports are made inside these two calls, in the order of the recordings. An environment must live until Finish.
+  void Add(Environment& environment, Recording recording, Report report);
   void Finish() { Await(0); }
 
  private:
   struct Sample {
     Environment* environment = nullptr;
-    Transcript transcript;
+    Recording recording;
     Report report;
     size_t next_message = 0;
     Feedback total;

@@ -24,11 +24,11 @@ Feedback Conclude(float reward, std::string remark, std::optional<std::string> a
           .extracted_answer = std::move(answer)};
 }
 
-Feedback Conclude(Verdict verdict) {
+Feedback Conclude(MathVerdict verdict) {
   return Conclude(verdict.correct ? 1 : 0, verdict.correct ? "correct" : "incorrect", std::move(verdict.answer));
 }
 
-Verdict CompareText(std::optional<std::string> answer, std::string_view truth) {
+MathVerdict CompareText(std::optional<std::string> answer, std::string_view truth) {
   return {.correct = answer == truth, .answer = std::move(answer)};
 }
 
@@ -66,7 +66,7 @@ class MathJudge final : public Judge {
   }
 
  private:
-  Verdict Verify(std::string_view reply, std::string_view truth) const {
+  MathVerdict Verify(std::string_view reply, std::string_view truth) const {
     switch (verifier_) {
       case MathVerifier::kDapoMathVerify:
         return CompareText(FindDapoAnswer(reply), NormalizeDapoAnswer(truth));

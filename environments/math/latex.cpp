@@ -161,13 +161,15 @@ class Respeller {
   std::string out_;
 };
 
-// A font around a number or a formula, as in \textbf{(12)}. Digits with a leading zero stay text, as a code would.
+// A font around a number or a formula, as in \textbf{(12)}. Math-Verify takes \textbf{(012)} for a label, and so does
+// this.
 std::string_view WithoutFont(std::string_view value) {
   if (!value.starts_with(kText) || ClosingBrace(value, kText.size() - 1) != value.size() - 1) return value;
   const std::string_view inside = Trim(value.substr(kText.size(), value.size() - kText.size() - 1));
   const std::string_view digits = DropFront(inside, "(-");
-  const bool is_number = IsDigit(At(digits, 0)) && !(digits[0] == '0' && IsDigit(At(digits, 1))) &&
-                         digits.find_first_not_of("0123456789.,/%) ") == kNowhere;
+  const bool is_label = inside.starts_with("(0") && IsDigit(At(inside, 2));
+  const bool is_number =
+      IsDigit(At(digits, 0)) && !is_label && digits.find_first_not_of("0123456789.,/%) ") == kNowhere;
   return is_number || inside.find_first_of("\\^") != kNowhere ? inside : value;
 }
 

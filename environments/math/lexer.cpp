@@ -102,12 +102,15 @@ class Lexer {
     return taken;
   }
 
-  // With its exponent, as in 1.5e-3. But 2e-1 is a multiple of Euler's number, less one.
+  // With its exponent, as in 1.5e-3, or 1e-3 and 2e-05 as programs print them. But 2e-1 is a multiple of Euler's
+  // number, less one.
   Token Numeral(size_t size) {
     const size_t sign = IsOneOf(At(rest_, size + 1), "+-") ? 1 : 0;
     const size_t digits = RunAt(rest_, size + 1 + sign, IsDigit);
-    const bool has_point = rest_.substr(0, size).find('.') != kNowhere;
-    const bool scaled = digits > 0 && (rest_[size] == 'E' || (rest_[size] == 'e' && (has_point || sign == 0)));
+    const std::string_view mantissa = rest_.substr(0, size);
+    const bool padded = digits > 1 && rest_[size + 1 + sign] == '0';
+    const bool may_be_euler = sign == 1 && mantissa != "1" && mantissa.find('.') == kNowhere && !padded;
+    const bool scaled = digits > 0 && (rest_[size] == 'E' || (rest_[size] == 'e' && !may_be_euler));
     return {Kind::kNumeral, Lower(Take(scaled ? size + 1 + sign + digits : size))};
   }
 

@@ -1,5 +1,7 @@
 #include "environments/math/verify.h"
 
+#include <absl/strings/str_replace.h>
+
 #include "environments/math/equivalence.h"
 #include "environments/math/extraction.h"
 #include "environments/math/latex.h"
@@ -41,7 +43,7 @@ Extraction Extract(std::string_view reply, const Answer& truth) {
   return math::ExtractAnswer(reply);
 }
 
-Verdict Decide(Extraction given, const Answer& truth) {
+MathVerdict Decide(Extraction given, const Answer& truth) {
   if (given.foremost.empty()) return {};
   if (given.foremost == truth.text) return {true, std::move(given.foremost)};
   if (!truth.expression) return {math::AsText(given.foremost) == math::AsText(truth.text), std::move(given.foremost)};
@@ -51,13 +53,15 @@ Verdict Decide(Extraction given, const Answer& truth) {
 
 }  // namespace
 
-Verdict VerifyMath(std::string_view reply, std::string_view truth) {
+MathVerdict VerifyMath(std::string_view reply, std::string_view truth) {
   const Answer expected = math::ReadAnswer(truth);
   return Decide(Extract(reply, expected), expected);
 }
 
-Verdict VerifyLastNumber(std::string_view reply, std::string_view truth) {
-  return Decide(Whole(math::FindLastNumber(reply)), math::ReadAnswer(truth));
+MathVerdict VerifyLastNumber(std::string_view reply, std::string_view truth) {
+  const std::string plain = absl::StrReplaceAll(  // LaTeX's ways to separate thousands.
+      {reply.data(), reply.size()}, {{"{,}", ","}, {",\\! ", ","}, {",\\!", ","}, {"\\,", ","}});
+  return Decide(Whole(math::FindLastNumber(plain)), math::ReadAnswer(truth));
 }
 
 TruthKind ClassifyTruth(std::string_view truth) {

@@ -11,16 +11,16 @@
 
 namespace reins {
 
-struct Verdict {
+struct MathVerdict {
   bool correct = false;
   std::optional<std::string> answer;  // What the reply was taken to say, if anything.
 };
 
 // `truth` is LaTeX without a box. The answer may be anywhere in `reply`.
-Verdict VerifyMath(std::string_view reply, std::string_view truth);
+MathVerdict VerifyMath(std::string_view reply, std::string_view truth);
 
 // The same, where the answer is the reply's last number.
-Verdict VerifyLastNumber(std::string_view reply, std::string_view truth);
+MathVerdict VerifyLastNumber(std::string_view reply, std::string_view truth);
 
 // What a truth is read as. Text matches only the same text, apart from spaces, fonts and letter case.
 enum class TruthKind : uint8_t { kNumber, kOtherMath, kText };

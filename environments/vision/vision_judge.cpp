@@ -12,15 +12,17 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "environments/math/characters.h"
+#include "environments/math/scan.h"
 #include "environments/math/verify.h"
 #include "spec/config/env_config.h"
 
 namespace reins {
 namespace {
 
+using math::kNowhere;
 using Function = VisionEnvConfig::Function;
 
-constexpr size_t kNowhere = std::string::npos;
 constexpr char kBoxed[] = "\\boxed{";
 
 // From the first opening tag to the last closing one, so that several answers are one wrong one.
@@ -36,23 +38,16 @@ std::optional<std::string> LastBoxed(const std::string& reply) {
   const size_t opening = reply.rfind(kBoxed);
   if (opening == kNowhere) return std::nullopt;
   const size_t begin = opening + std::string_view(kBoxed).size();
-  for (size_t end = begin, depth = 1; end < reply.size(); ++end) {
-    if (reply[end] == '{') ++depth;
-    if (reply[end] == '}' && --depth == 0) return reply.substr(begin, end - begin);
-  }
-  return std::nullopt;
+  const size_t closing = math::ClosingBrace(reply, begin - 1);
+  return closing == kNowhere ? std::nullopt : std::optional(reply.substr(begin, closing - begin));
 }
 
 // Of any script, in lower case.
 std::u32string LettersAndDigits(std::string_view text) {
-  std::u32string kept;
-  while (!text.empty()) {
-    utf8proc_int32_t code = 0;
-    const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
-    text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
-    const char category = utf8proc_category_string(code)[0];
-    if (category == 'L' || category == 'N') kept += static_cast<char32_t>(utf8proc_tolower(code));
-  }
+  std::u32string kept = ToLowerCase(ToCharacters(text));
+  std::erase_if(kept, [](char32_t code) {
+    return !math::IsOneOf(utf8proc_category_string(static_cast<utf8proc_int32_t>(code))[0], "LN");
+  });
   return kept;
 }
 

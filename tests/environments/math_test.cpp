@@ -263,6 +263,13 @@ TEST(JaccardEnvironment, ScalesSharedWordsByTheRatioOfLengths) {
   EXPECT_EQ(score("", "a"), 0);
 }
 
+TEST(MathEnvironment, ANumberIsTheSameInAFontOrAsProgramsPrintIt) {
+  ExpectBoxed({{"73", {"073", "\\textbf{073}", "\\mathbf{073}", "\\textbf{(73)}"}, {"\\textbf{037}"}},
+               {"0.00005", {"5e-05", "5.0e-5", "5E-5"}, {"5e-5"}},
+               {"1e-05", {"0.00001", "1e-5", "10^{-5}"}, {"e - 5"}},
+               {"2e-1", {"-1 + 2e"}, {"0.2"}}});
+}
+
 TEST(MathEnvironment, LastNumberIgnoresFormat) {
   Expect({{"7-3", "3", true},
           {"7 -3", "3", true},
@@ -277,6 +284,10 @@ TEST(MathEnvironment, LastNumberIgnoresFormat) {
           {"Well...5", "5", true},
           {"About .5", "0.5", true},
           {"It is 1,000, I think", "1000", true},
+          {"So \\boxed{1{,}080}", "1080", true},
+          {"So $\\$1,\\!080$", "1080", true},
+          {"So $10\\,080\\,\\text{kg}$", "10080", true},
+          {"So \\boxed{1{,}080}", "80", false},
           {"1,2,3", "3", true},
           {"The answer is \\boxed{5}, not 6", "5", false},
           {"No idea", "0", false}},

@@ -132,7 +132,7 @@ void Text(std::string_view input) {
 // A reply, and the ground truth.
 void Math(std::string_view input) {
   const auto [reply, truth] = Parts<2>(input);
-  const Verdict verdict = VerifyMath(reply, truth);
+  const MathVerdict verdict = VerifyMath(reply, truth);
   REINS_CHECK(verdict.answer || !verdict.correct);
   VerifyLastNumber(reply, truth);
   ClassifyTruth(truth);
