@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "data/messages.h"
 #include "spec/config/data_source.h"
 
 namespace reins {
@@ -28,8 +29,6 @@ ChatTemplate OpenChatTemplate(const Model& model, const JobConfig& job) {
 
 bool DropsImages(const DatasetConfig& entry) { return entry.source && !entry.source->image_key; }
 
-Json TextPart(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
-
 std::string Joined(const Json& parts, const std::string& image_mark) {
   std::string text;
   for (const Json& part : parts) text += part["type"] == "image" ? image_mark : part["text"].get<std::string>();
@@ -46,7 +45,7 @@ void ApplyFormat(const PromptFormat& format, Json& content) {
   const std::string whole = format.Apply(question);
   if (whole == question) return;
   const auto is_text = [](const Json& part) { return part["type"] == "text"; };
-  if (std::none_of(content.begin(), content.end(), is_text)) content.push_back(TextPart(""));
+  if (std::none_of(content.begin(), content.end(), is_text)) content.push_back(TextPartOf(""));
   const std::string one = format.Apply("1");
   const size_t before = std::ranges::mismatch(one, format.Apply("2")).in1 - one.begin();
   (*std::find_if(content.begin(), content.end(), is_text))["text"].get_ref<std::string&>().insert(0, whole, 0, before);
@@ -65,7 +64,7 @@ Json MessagesOf(const Row& row) {
   }
   if (row.source->system_prompt) {
     if (messages.front()["role"] == "system") messages.erase(0);
-    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *row.source->system_prompt}});
+    messages.insert(messages.begin(), MessageOf("system", *row.source->system_prompt));
   }
   return messages;
 }
@@ -103,8 +102,8 @@ void ChatFormat::ProbeTemplate() {
       return false;
     }
   };
-  needs_parts_ = !writes(probe, probe) && writes(Json::array({TextPart(probe)}), probe);
-  writes_images_ = !marks_.mark().empty() && writes(Json::array({{{"type", "image"}}, TextPart(probe)}), marks_.mark());
+  needs_parts_ = !writes(probe, probe) && writes(Json::array({TextPartOf(probe)}), probe);
+  writes_images_ = !marks_.mark().empty() && writes(Json::array({EmptyImagePart(), TextPartOf(probe)}), marks_.mark());
 }
 
 Json ChatFormat::Variables(const std::string& tools) const {
@@ -120,7 +119,7 @@ void ChatFormat::SuitToTemplate(Json& messages) const {
     const auto content = message.find("content");
     if (content == message.end()) continue;
     if (content->is_array() && !writes_images_) *content = Joined(*content, marks_.mark());
-    if (content->is_string() && needs_parts_) *content = Json::array({TextPart(*content)});
+    if (content->is_string() && needs_parts_) *content = Json::array({TextPartOf(*content)});
   }
 }
 

@@ -2,18 +2,19 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
-#include <atomic>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <span>
 
 #include "base/error.h"
-#include "base/logging.h"
 #include "base/parse_json.h"
 #include "data/files/file_buffer.h"
 #include "data/files/formats.h"
+#include "data/files/spreadsheet_numbers.h"
 
 namespace reins {
 namespace {
@@ -132,48 +133,38 @@ Header FindHeader(std::string_view text, const WantedFields& wanted) {
   return best;
 }
 
-// Spreadsheets hold lists of messages as JSON. All else is text, so that 007 stays 007.
-Json ValueOf(const std::string& text, const std::string& field) {
-  const std::string_view start = text;
-  if (start.starts_with("[{'role'") || start.starts_with("[{'content'")) {
-    throw InputError(field + " holds messages as Python prints them; write them with json.dumps");
+// The quote around the first key of a text that begins like [{"role" or [{'content', however it is spaced; or else 0.
+char QuoteOfMessages(absl::string_view text) {
+  for (const char* opening : {"[", "{"}) {
+    if (!absl::ConsumePrefix(&text, opening)) return 0;
+    text = absl::StripLeadingAsciiWhitespace(text);
   }
-  if (start.starts_with(R"([{"role")") || start.starts_with(R"([{"content")")) return ParseJson(text, field);
-  return text;
-}
-
-// Whether a spreadsheet may have meant a number that a grader would read as another: (4) or 4- for -4, and, in the
-// countries where it separates with semicolons, 2,5 for 2.5 or 12.000 for 12000.
-bool IsDoubtfulNumber(std::string_view cell, char separator) {
-  constexpr size_t kLongest = 30;
-  if (cell.size() > kLongest || cell.find_first_of("0123456789") == kNone) return false;
-  const auto is_digits = [](std::string_view text) { return text.find_first_not_of("0123456789.,") == kNone; };
-  if (cell.ends_with('-')) return is_digits(cell.substr(0, cell.size() - 1));
-  if (cell.starts_with('(') && cell.ends_with(')')) {
-    return is_digits(cell.substr(1, cell.size() - 2)) && cell.find(',') == kNone;
-  }
-  if (separator != ';' || !is_digits(cell.substr(cell.starts_with('-') ? 1 : 0))) return false;
-  return std::ranges::count(cell, ',') == 1 ||
-         (cell.size() > 4 && cell.rfind('.') == cell.size() - 4 && cell[0] != '0');
+  const absl::string_view key = absl::ClippedSubstr(text, 1);
+  return absl::StartsWith(key, "role") || absl::StartsWith(key, "content") ? text.front() : '\0';
 }
 
 struct Table {
   std::string file;
   Header header;
-  std::atomic<bool> has_warned = false;
+  std::map<size_t, SpreadsheetNumbers> graded;  // By column.
 
-  Json ValueAt(size_t column, std::string_view cell, int64_t line) {
+  // Spreadsheets hold lists of messages as JSON. All else is text, so that 007 stays 007.
+  Json ValueAt(size_t column, std::string_view cell) const {
     std::string text = Unquoted(cell);
     if (!header.wanted[column]) return text;
-    if (IsDoubtfulNumber(text, header.dialect.separator) && !has_warned.exchange(true)) {
-      LogWarning(absl::StrCat(file, ":", line, ": \"", header.fields[column], "\" is ", text, ", and is passed on as ",
-                              "that text. If it is a number, write such numbers as in -1234.5"));
+    const std::string& field = header.fields[column];
+    const auto numbers = graded.find(column);
+    if (const char* doubt = numbers == graded.end() ? nullptr : numbers->second.Doubt(text)) {
+      throw InputError(absl::StrCat("\"", field, "\" is ", text, ", ", doubt,
+                                    "; or save the rows as JSON Lines, whose answers are taken as they stand"));
     }
-    return ValueOf(text, header.fields[column]);
+    const char quote = QuoteOfMessages(absl::StripLeadingAsciiWhitespace(text));
+    if (quote == '\'') throw InputError(field + " holds messages as Python prints them; write them with json.dumps");
+    return quote == '"' ? ParseJson(text, field) : Json(std::move(text));
   }
 };
 
-void ReadRows(std::string_view text, Table& table, int64_t line, const RecordSink& sink) {
+void ReadRows(std::string_view text, const Table& table, int64_t line, const RecordSink& sink) {
   const std::string& file = table.file;
   const Header& header = table.header;
   RequireUtf8(text, file, line);
@@ -194,7 +185,7 @@ void ReadRows(std::string_view text, Table& table, int64_t line, const RecordSin
     try {
       for (size_t i = 0; i < row.cells.size(); ++i) {
         const std::string& name = header.fields[i];
-        if (!name.empty()) fields.emplace_back(name, table.ValueAt(i, row.cells[i], first));
+        if (!name.empty()) fields.emplace_back(name, table.ValueAt(i, row.cells[i]));
       }
     } catch (const InputError& error) {
       FailAtLine(file, first, error.what());
@@ -217,6 +208,7 @@ class CsvFile final : public RecordFile {
       if (!name.empty() && !seen.insert(name).second) file_.Fail("two columns are named \"" + name + "\"; rename one");
     }
     file_.Drop(header.end - header.start);
+    LearnNumbers(wanted.graded);
   }
 
   RecordBatch Next() override {
@@ -230,6 +222,21 @@ class CsvFile final : public RecordFile {
   }
 
  private:
+  // From the rows in the window, so that a cell's reading does not depend on which batch is decoded first.
+  void LearnNumbers(const std::vector<std::string>& graded) {
+    const Header& header = table_->header;
+    for (size_t i = 0; i < header.fields.size(); ++i) {
+      if (std::ranges::count(graded, header.fields[i]) > 0) table_->graded.try_emplace(i, header.dialect.separator);
+    }
+    std::string_view text = file_.bytes();
+    for (Cells row; !text.empty(); text.remove_prefix(row.length)) {
+      row.Scan(text, header.dialect);
+      for (auto& [column, numbers] : table_->graded) {
+        if (column < row.cells.size()) numbers.LearnFrom(Unquoted(row.cells[column]));
+      }
+    }
+  }
+
   size_t EndOfWholeRows() const {
     if (file_.reaches_the_end()) return file_.bytes().size();
     Cells row;

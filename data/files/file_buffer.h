@@ -50,4 +50,14 @@ void RequireUtf8(std::string_view text, const std::string& file, int64_t line);
 
 int64_t CountLineEnds(std::string_view text);
 
+// Visits each line that is not blank, and its number.
+template <typename Visit>
+void ForEachLine(std::string_view text, int64_t line, const Visit& visit) {
+  for (size_t start = 0; start < text.size(); ++line) {
+    const std::string_view content = text.substr(start, text.find('\n', start) - start);
+    if (content.find_first_not_of(" \t\r") != std::string_view::npos) visit(content, line);
+    start += content.size() + 1;
+  }
+}
+
 }  // namespace reins

@@ -166,16 +166,6 @@ std::string Padded(std::string_view text) {
   return std::move(padded.append(text).append(simdjson::SIMDJSON_PADDING, ' '));
 }
 
-// With those that are blank left out.
-template <typename Visit>
-void ForEachLine(std::string_view text, int64_t line, const Visit& visit) {
-  for (size_t start = 0; start < text.size(); ++line) {
-    const std::string_view content = text.substr(start, text.find('\n', start) - start);
-    if (content.find_first_not_of(kSpace) != std::string_view::npos) visit(content, line);
-    start += content.size() + 1;
-  }
-}
-
 class JsonFile final : public RecordFile {
  public:
   explicit JsonFile(const std::filesystem::path& file) : file_(file) {
@@ -253,31 +243,8 @@ class JsonFile final : public RecordFile {
   bool in_array_ = false;
 };
 
-class TextFile final : public RecordFile {
- public:
-  explicit TextFile(const std::filesystem::path& file) : file_(file) {}
-
-  RecordBatch Next() override {
-    const std::string_view lines = file_.WholeLines();
-    if (lines.empty()) return nullptr;
-    RecordBatch batch = [text = std::string(lines), first = file_.line(), name = file_.name()](const RecordSink& sink) {
-      RequireUtf8(text, name, first);
-      ForEachLine(text, first, [&](std::string_view line, int64_t number) {
-        sink({{"text", line.substr(0, line.find_last_not_of('\r') + 1)}}, "", number);
-      });
-    };
-    file_.Drop(lines.size());
-    return batch;
-  }
-
- private:
-  FileBuffer file_;
-};
-
 }  // namespace
 
 std::unique_ptr<RecordFile> OpenJson(const std::filesystem::path& file) { return std::make_unique<JsonFile>(file); }
-
-std::unique_ptr<RecordFile> OpenText(const std::filesystem::path& file) { return std::make_unique<TextFile>(file); }
 
 }  // namespace reins

@@ -42,8 +42,9 @@ struct DataFile {
 
 // The fields that will be read.
 struct WantedFields {
-  std::vector<std::string> names;  // They tell a CSV file's header from a title above it.
-  bool all_others = true;          // If not, a Parquet file's other columns are null where they are large.
+  std::vector<std::string> names;   // They tell a CSV file's header from a title above it.
+  bool all_others = true;           // If not, a Parquet file's other columns are null where they are large.
+  std::vector<std::string> graded;  // Those of them with a ground truth. In CSV, an ambiguous number there is refused.
 };
 
 // By the extension, with any of a compressor passed over.

@@ -83,7 +83,7 @@ Row ToRow(const Question& question, int64_t number, RowUse use, uint64_t key) {
 
 }  // namespace
 
-std::vector<Row> MakeArithmeticRows(const DatasetConfig& entry, RowUse use) {
+void DrawArithmeticRows(const DatasetConfig& entry, RowUse use, const std::function<void(Row)>& add) {
   const ArithmeticConfig& config = entry.arithmetic;
   const uint64_t operands = config.max_operand - config.min_operand + 1;
   Deck deck(operands * operands * config.operators.size(), entry.seed);
@@ -92,14 +92,14 @@ std::vector<Row> MakeArithmeticRows(const DatasetConfig& entry, RowUse use) {
   constexpr int64_t kPatience = 100000;
   constexpr int64_t kPatiencePerRow = 20;
 
-  std::vector<Row> rows;
-  for (int64_t draws = 0; std::ssize(rows) < config.size; ++draws) {
+  int64_t rows = 0;
+  for (int64_t draws = 0; rows < config.size; ++draws) {
     if (deck.empty()) {
       throw ConfigError(entry.key + ".size",
-                        absl::StrCat("these operators and operands give only ", rows.size(), " questions, not ",
-                                     config.size, "; lower the size, or raise max_operand"));
+                        absl::StrCat("these operators and operands give only ", rows, " questions, not ", config.size,
+                                     "; lower the size, or raise max_operand"));
     }
-    if (draws > kPatience + (kPatiencePerRow * std::ssize(rows))) {
+    if (draws > kPatience + (kPatiencePerRow * rows)) {
       throw ConfigError(entry.key + ".min_operand",
                         "nearly all the answers would be negative; raise it, or max_operand");
     }
@@ -107,9 +107,8 @@ std::vector<Row> MakeArithmeticRows(const DatasetConfig& entry, RowUse use) {
     const Question question{.left = config.min_operand + static_cast<int64_t>(card % operands),
                             .sign = config.operators[card / operands / operands],
                             .right = config.min_operand + static_cast<int64_t>(card / operands % operands)};
-    if (question.Answer() >= 0) rows.push_back(ToRow(question, std::ssize(rows) + 1, use, SubKey(errors_key, card)));
+    if (question.Answer() >= 0) add(ToRow(question, ++rows, use, SubKey(errors_key, card)));
   }
-  return rows;
 }
 
 }  // namespace reins

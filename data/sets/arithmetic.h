@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <functional>
 
 #include "data/sets/dataset.h"
 
@@ -9,6 +9,6 @@ namespace reins {
 // `size` distinct questions such as "What is 12 + 7?", drawn evenly from all those whose answer is not negative.
 // a + b and b + a are one family, as are a * b and b * a. Throws InputError if there are not that many.
 // A pair's rejected answer is off by 1 to 10.
-std::vector<Row> MakeArithmeticRows(const DatasetConfig& entry, RowUse use);
+void DrawArithmeticRows(const DatasetConfig& entry, RowUse use, const std::function<void(Row)>& add);
 
 }  // namespace reins

@@ -16,6 +16,7 @@
 #include "data/sets/preference_rows.h"
 #include "data/sets/published_rows.h"
 #include "data/sets/response_rows.h"
+#include "spec/config/dataset_names.h"
 
 namespace reins {
 namespace {
@@ -70,6 +71,7 @@ WantedFields FieldsToRead(const RowRules& rules, const Layout& layout) {
       if (std::ranges::count(wanted.names, name) == 0) wanted.names.push_back(name);
     }
   }
+  if (rules.use == RowUse::kGrading && !config::IsMultipleChoice(entry.kind)) wanted.graded = AnswerFields(rules);
   return wanted;
 }
 

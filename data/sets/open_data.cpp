@@ -7,9 +7,12 @@
 #include <cmath>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/pulse.h"
+#include "data/files/records.h"
 #include "data/sets/arithmetic.h"
 #include "data/sets/file_rows.h"
 #include "data/sets/puzzles.h"
@@ -18,6 +21,7 @@
 #include "data/text/unicode.h"
 #include "spec/config/dataset_names.h"
 #include "spec/config/env_config.h"
+#include "spec/config/file_pattern.h"
 
 namespace reins {
 namespace {
@@ -58,14 +62,21 @@ RowSource SourceOf(const DatasetConfig& entry) {
 
 std::shared_ptr<const RowTable> StoreArithmetic(const DatasetConfig& entry, RowUse use,
                                                 std::vector<std::string>& families) {
-  StoredRows::Block block(std::make_shared<const RowSource>(SourceOf(entry)));
+  constexpr int64_t kRowsInABlock = 4096;
+  const auto source = std::make_shared<const RowSource>(SourceOf(entry));
   const auto table = std::make_shared<StoredRows>();
-  for (Row& row : MakeArithmeticRows(entry, use)) {
+  StoredRows::Block block(source);
+  const auto store = [&] {
+    table->Write(block);
+    table->Append(std::exchange(block, StoredRows::Block(source)));
+    Pulse();
+  };
+  DrawArithmeticRows(entry, use, [&](Row row) {
     families.push_back(row.family);
     table->Add({std::move(row)}, block);
-  }
-  table->Write(block);
-  table->Append(block);
+    if (block.size() == kRowsInABlock) store();
+  });
+  store();
   return table;
 }
 
@@ -161,6 +172,30 @@ void Append(const DatasetConfig& entry, OpenedEntry opened, std::vector<OpenedEn
   set.push_back(std::move(opened));
 }
 
+// Unlike the name of a file, that of a folder or repository does not show the user which rows it gives.
+bool TakesTheDefaultSplit(const DatasetConfig& entry) {
+  if (!entry.source || entry.source->split_asked) return false;
+  return std::ranges::all_of(entry.source->locations, [&](const std::string& location) {
+    const bool is_gsm8k_split = entry.kind == DatasetKind::kGsm8k && location.ends_with("/train.jsonl");
+    return is_gsm8k_split || (!FormatOf(location) && !IsPattern(location));
+  });
+}
+
+void RefuseTrainingRowsUnawares(const DatasetConfig& validation, const std::vector<DatasetConfig>& train) {
+  if (!TakesTheDefaultSplit(validation)) return;
+  const DataSource& own = *validation.source;
+  for (const DatasetConfig& entry : train) {
+    const DataSource* other = entry.source.get();
+    if (other == nullptr || other->locations != own.locations || other->subsets != own.subsets ||
+        other->split != own.split) {
+      continue;
+    }
+    throw ConfigError(validation.key + ".split",
+                      absl::StrCat("it is not set, so the model would be validated on the rows of ", entry.key,
+                                   ". Name another split, such as test; or ", own.split, ", if that is meant"));
+  }
+}
+
 Dataset Joined(std::vector<OpenedEntry>& set) {
   std::vector<std::shared_ptr<const DatasetPart>> parts;
   parts.reserve(set.size());
@@ -176,6 +211,7 @@ RowUse RowUseOf(const JobConfig& job) {
 }
 
 JobData OpenData(const JobConfig& job) {
+  for (const DatasetConfig& entry : job.data.validation) RefuseTrainingRowsUnawares(entry, job.data.train);
   std::vector<OpenedEntry> train;
   std::vector<OpenedEntry> validation;
   std::map<std::string, std::vector<OpenedEntry>> named;

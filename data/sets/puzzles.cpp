@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 #include "data/files/json_text.h"
-#include "data/sets/row_reader.h"
+#include "data/messages.h"
 #include "spec/sliding_board.h"
 
 namespace reins {

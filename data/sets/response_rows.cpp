@@ -26,6 +26,10 @@ std::span<const char* const> AnswersToPrompts(RowUse use) {
   return kReplies;
 }
 
+bool MayReadPrompts(const DatasetConfig& entry) {
+  return entry.input_key == kDefaultInput || entry.input_key == kPromptField;
+}
+
 std::string InputField(const RowReader& reader) {
   const std::string& key = reader.entry().input_key;
   // Naming an input_key is the way to pass over a messages column.
@@ -55,14 +59,30 @@ NewRow FromConversation(Json messages, const std::string& field, const RowReader
   return row;
 }
 
+// For a conversation that ends with a reply, in a row that may have an answer besides.
+bool TakesThePlaceOfTheReply(const RowReader& reader, const std::string& field, const std::string& answer_field) {
+  if (answer_field == field || !reader.Has(answer_field)) return false;
+  if (field == kPromptField) {
+    reader.Fail(field,
+                absl::StrCat("ends with the assistant's message, and \"", answer_field, "\" holds an answer too. ",
+                             "Reins does not continue a reply that is already begun; remove one of the two"));
+  }
+  return answer_field != kDefaultOutput;
+}
+
 NewRow ReadExchange(const RowReader& reader, Extractor extract) {
   const std::string field = InputField(reader);
   const Json& input = reader.Field(field, reader.InputSetting());
   Json messages = field == kMessagesField ? reader.Messages(input, field) : reader.MessagesOrText(input, field, "user");
-  if (RoleOf(messages.back()) == "assistant") return FromConversation(std::move(messages), field, reader, extract);
+  const std::string answer_field = OutputField(reader, field);
+  if (RoleOf(messages.back()) == "assistant") {
+    if (!TakesThePlaceOfTheReply(reader, field, answer_field)) {
+      return FromConversation(std::move(messages), field, reader, extract);
+    }
+    messages.erase(messages.size() - 1);
+  }
 
   NewRow row = reader.Question(std::move(messages), field);
-  const std::string answer_field = OutputField(reader, field);
   if (!reader.rules().needs_answer && !reader.Has(answer_field)) return row;
   const Json& answer = reader.Field(answer_field, reader.OutputSetting());
   if (extract == nullptr) return reader.Answered(std::move(row), answer, answer_field);
@@ -86,10 +106,17 @@ std::string FinalAnswer(std::string answer, const std::string& field, const RowR
 
 std::vector<std::string> ResponseFields(const RowRules& rules) {
   const DatasetConfig& entry = rules.entry;
-  std::vector<std::string> fields{entry.input_key, entry.output_key, kMessagesField};
-  if (entry.input_key != kDefaultInput && entry.input_key != kPromptField) return fields;
-  fields.emplace_back(kPromptField);
-  if (entry.output_key == kDefaultOutput) std::ranges::copy(AnswersToPrompts(rules.use), std::back_inserter(fields));
+  std::vector<std::string> fields = AnswerFields(rules);
+  fields.insert(fields.end(), {entry.input_key, kMessagesField});
+  if (MayReadPrompts(entry)) fields.emplace_back(kPromptField);
+  return fields;
+}
+
+std::vector<std::string> AnswerFields(const RowRules& rules) {
+  std::vector<std::string> fields{rules.entry.output_key};
+  if (MayReadPrompts(rules.entry) && rules.entry.output_key == kDefaultOutput) {
+    std::ranges::copy(AnswersToPrompts(rules.use), std::back_inserter(fields));
+  }
   return fields;
 }
 

@@ -13,8 +13,9 @@ namespace reins {
 // answer. Where those keys are left at their defaults, the names that veRL and TRL use will do too.
 NewRow ReadResponseRow(const RowReader& reader);
 
-// All that it may read.
+// All that it may read, and those of them that may hold the answer.
 std::vector<std::string> ResponseFields(const RowRules& rules);
+std::vector<std::string> AnswerFields(const RowRules& rules);
 
 // The same, keeping of the answer what follows "####".
 NewRow ReadGsm8kRow(const RowReader& reader);

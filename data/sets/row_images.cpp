@@ -27,8 +27,6 @@ struct ImageFile {
   std::string path;
 };
 
-Json EmptyImagePart() { return {{"type", "image"}}; }
-
 // Inside the wrappers of Hugging Face's, Qwen's and OpenAI's formats. Null for a part that only marks a place.
 const Json* Unwrapped(const Json& value, bool& is_bytes) {
   if (!value.is_object()) return &value;
@@ -138,17 +136,6 @@ std::vector<Json*> ImageParts(Json& messages) {
 }
 
 }  // namespace
-
-bool IsImagePart(const Json& part) {
-  const auto type = part.find("type");
-  return type != part.end() && (*type == "image" || *type == "image_url");
-}
-
-bool HasImageParts(const Json& content) {
-  return content.is_array() && std::any_of(content.begin(), content.end(), IsImagePart);
-}
-
-Json TextPartOf(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
 
 void TakeImages(const RowReader& reader, const ImageColumn& column, const std::string& field, Json& messages,
                 NewRow& row) {

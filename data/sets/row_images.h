@@ -9,10 +9,6 @@
 
 namespace reins {
 
-bool IsImagePart(const Json& part);
-bool HasImageParts(const Json& content);
-Json TextPartOf(std::string text);
-
 // Reads and checks them, adds them to the row, and leaves a part {"type": "image"} for each in the messages. Those of
 // the column take the places of parts that hold no image, or else of "<image>" in the text, or else lead the question.
 void TakeImages(const RowReader& reader, const ImageColumn& column, const std::string& field, Json& messages,

@@ -60,24 +60,6 @@ std::vector<std::string> ImageFields(const DatasetConfig& entry) {
   return key->empty() ? std::vector<std::string>{"images", "image"} : std::vector{*key};
 }
 
-// Braces would make and copy a list for each member, and every row comes through here.
-Json MessageOf(const std::string& role, std::string content) {
-  Json message = Json::object();
-  auto& members = message.get_ref<Json::object_t&>();
-  members.reserve(2);
-  members.emplace_back("role", role);
-  members.emplace_back("content", std::move(content));
-  return message;
-}
-
-Json ListOf(Json item) {
-  Json list = Json::array();
-  list.push_back(std::move(item));
-  return list;
-}
-
-const std::string& RoleOf(const Json& message) { return Member(message, "role")->get_ref<const std::string&>(); }
-
 const Json* RowReader::Find(std::string_view name) const {
   const Json* value = Member(record_, name);
   if (value != nullptr || name.find('.') == std::string_view::npos) return value;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "data/messages.h"
 #include "data/sets/stored_rows.h"
 
 namespace reins {
@@ -25,10 +26,6 @@ struct ImageColumn {
 
 // Where that column may be, the likeliest first.
 std::vector<std::string> ImageFields(const DatasetConfig& entry);
-
-Json MessageOf(const std::string& role, std::string content);
-Json ListOf(Json item);
-const std::string& RoleOf(const Json& message);
 
 // The fields of one record of a data file. Whatever is wrong throws InputError, with the file, line and field.
 // A `name` is a field's own or a path such as "answers.text.0". `field` is what an error calls a value.

@@ -2,14 +2,11 @@
 
 #include <string>
 
-#include "base/error.h"
 #include "data/text/unicode.h"
 
 namespace reins {
 
 PreTokenizer::PreTokenizer(const std::vector<SplitRule>& rules) {
-  constexpr size_t kMaxStages = 64;
-  if (rules.size() > kMaxStages) throw InputError("more than " + std::to_string(kMaxStages) + " pre-tokenizers");
   for (const SplitRule& rule : rules) {
     Stage& stage = stages_.emplace_back(Stage{.rule = rule});
     if (!rule.pattern.empty()) stage.regex = rule.literal ? Regex::Literal(rule.pattern) : Regex(rule.pattern);

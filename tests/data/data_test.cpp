@@ -138,6 +138,40 @@ TEST_F(Data, AConversationEndsWithItsAnswerOrTakesItFromTheOutputField) {
   EXPECT_EQ(PromptAt(prompts, 1).row->ground_truth, "5");
 }
 
+TEST_F(Data, AnAnswerBesideAConversationsOwnIsTakenIfItIsNamedAndRefusedAfterAPrompt) {
+  const std::string chat = R"([{"role": "user", "content": "Q"}, {"role": "assistant", "content": "First"}])";
+  const std::string solved = R"({"messages": )" + chat + R"(, "answer": "4"})";
+  EXPECT_EQ(PromptAt(Prompts(solved)).row->ground_truth, "First");
+  const Prompt named = PromptAt(Prompts(solved, {"data.train.output_key=answer"}));
+  EXPECT_EQ(named.text, "<|begin|>user: Q\nassistant: ");
+  EXPECT_EQ(named.row->ground_truth, "4");
+  EXPECT_THAT(RefusalOf(R"({"prompt": )" + chat + R"(, "reward_model": {"ground_truth": "4"}})"),
+              HasSubstr(R"(rows.jsonl:1: "prompt" ends with the assistant's message)"));
+}
+
+TEST_F(Data, AGroundTruthThatASpreadsheetMayHaveMeantOtherwiseIsRefused) {
+  const auto refusal = [&](const std::string& content) {
+    return RefusalOf("", {"data.train.data_path=" + folder_.Write("rows.csv", content).string()});
+  };
+  for (const auto& [rows, cause] : Cases{{"input;output\nQ;2,5", "2,5, whose comma may be a decimal sign"},
+                                         {"input;output\nQ;-1.234,50 €", "decimal sign"},
+                                         {"input;output\nQ;1,000", "decimal sign"},
+                                         {"input;output\nQ;2,5\nQ;2.5", "decimal sign"},
+                                         {"input\toutput\nQ\t2,5\nQ\t1.000", "decimal sign"},
+                                         {"prompt,answer\nQ,\"2,5%\"", "decimal sign"},
+                                         {"input;output\nQ;12.000", "may separate thousands"},
+                                         {"input,output\nQ,(4)", "negative number"},
+                                         {"input,output\nQ,\"(1,200.50)\"", "negative number"},
+                                         {"input,output\nQ,4-", "negative number"}}) {
+    EXPECT_THAT(refusal(rows), AllOf(HasSubstr("rows.csv:2: "), HasSubstr(cause))) << rows;
+  }
+  for (const char* rows :
+       {"input;output;price\n2,5;2.5;2,5\nQ;0.125;(4)\nQ;(1,2);4-\nQ;2, 5;\nQ;1,2,3;\nQ;1.2500;",
+        "input,output\nQ,\"1,000\"\nQ,12.000", "input,output\nQ,\"-2,1\"\nQ,1.25", "input,output\nQ,(4)\nQ,-3"}) {
+    EXPECT_EQ(refusal(rows), "") << rows;
+  }
+}
+
 TEST_F(Data, Gsm8kKeepsWhatFollowsTheMark) {
   const std::string row = R"({"question": "Q", "answer": "So 1,200.\n#### 1,200 "})";
   const std::string gsm8k = "data.train.dataset_name=gsm8k";
@@ -155,6 +189,17 @@ TEST_F(Data, Gsm8kTakesItsSplitFromAFolder) {
   const JobData data = Open("", {"data.train=" + entry, "data.validation=" + entry, "data.validation.split=test"});
   EXPECT_THAT(Truths(data.train), ElementsAre("1"));
   EXPECT_THAT(Truths(data.validation), ElementsAre("2"));
+}
+
+TEST_F(Data, ValidationDoesNotFallBackOnTheTrainingSplit) {
+  folder_.Write("set/train.jsonl", R"({"input": "Q", "output": "1", "question": "Q", "answer": "#### 1"})");
+  for (const std::string name : {"gsm8k", "ResponseDataset"}) {
+    const std::string entry = "{dataset_name:" + name + ",data_path:" + folder_.PathOf("set") + "}";
+    Overrides overrides{"data.train=" + entry, "data.validation=" + entry};
+    EXPECT_THAT(RefusalOf("", overrides), HasSubstr("data.validation.split: it is not set"));
+    overrides.emplace_back("data.validation.split=train");
+    EXPECT_THAT(Truths(Open("", overrides).validation), ElementsAre("1"));
+  }
 }
 
 TEST_F(Data, ASplitIsSeededDisjointAndAddedToTheValidationEntries) {
@@ -492,6 +537,14 @@ TEST(Arithmetic, GivesEveryQuestionThereIsAndNoMore) {
   for (const auto& row : All(open({50, "+-*", -1'000'000'000, 1'000'000'000}))) Solve(*row);
 }
 
+TEST(Arithmetic, ALargeSetHasEachOfItsRowsOnce) {
+  const Dataset rows = OpenGenerated({.train = {Arithmetic({10'000, "+", 0, 99})}}).train;
+  std::set<std::string> questions;
+  for (const auto& row : All(rows)) questions.insert(row->messages);
+  EXPECT_EQ(questions.size(), 10'000);
+  EXPECT_EQ(rows.At(9'999)->line, 10'000);
+}
+
 TEST(Arithmetic, PairsChooseTheRightAnswerOverANearMiss) {
   const DataConfig config{.train = {Arithmetic({500, "+-", 0, 20})}};
   const Dataset questions = OpenGenerated(config).train;
@@ -569,6 +622,12 @@ TEST(Csv, GivesTheSameRowsHoweverPeopleSaveIt) {
        }) {
     EXPECT_EQ(RecordsOf(folder.Write("rows.csv", content)), clean) << content;
   }
+}
+
+TEST(Csv, ReadsMessagesHoweverTheirJsonIsSpaced) {
+  const TempFolder folder;
+  const auto file = folder.Write("rows.csv", "input\n\" [\n  {\n    \"\"role\"\": \"\"user\"\"}]\"\n[{a}]\n[{\n");
+  EXPECT_EQ(RecordsOf(file), Json::parse(R"([{"input": [{"role": "user"}]}, {"input": "[{a}]"}, {"input": "[{"}])"));
 }
 
 TEST(Csv, NamesTheLineOfWhatIsAmbiguous) {

@@ -81,7 +81,7 @@ def in_every_format(folder, rows, flat):
 def test_the_same_rows_in_every_format_give_the_same_token_ids(previews, write, tmp_path):
     rng = random.Random(0)
     pieces = [*"ab 1,;|'\"\\\n\t{}[]", "é", "中", "😀", "\u2028", '""', "input", "NaN"]
-    answers = ["007", "1e5", "1,5", "null", "3/4", "TRUE"]
+    answers = ["007", "1e5", "1, 5", "null", "3/4", "TRUE"]
     rows = [{"input": "".join(rng.choices(pieces, k=20)), "output": rng.choice(answers)} for _ in range(40)]
     expected = previews.rows(write("rows.jsonl", rows))
     assert [messages_of(row)[0]["content"] for row in expected] == [row["input"] for row in rows]
@@ -116,11 +116,17 @@ def test_numbers_of_every_type_are_plain_decimals(previews, tmp_path):
         assert previews.truths("rows.parquet") == [str(value)]
 
 
-def test_a_number_that_a_spreadsheet_may_have_meant_otherwise_is_named(previews, tmp_path):
-    for answer, doubtful in {"2,5": 1, "12.000": 1, "(4)": 1, "4-": 1, "2.5": 0, "0.125": 0, "(1,2)": 0}.items():
-        (tmp_path / "rows.csv").write_text(f"input;output;price\nQ;{answer};1,5\nQ;{answer};1,5\n")
-        warnings = previews.run("rows.csv").stderr.splitlines()
-        assert [f'rows.csv:2: "output" is {answer},' in line for line in warnings] == [True] * doubtful
+def test_a_decimal_comma_is_refused_as_a_ground_truth_and_kept_as_text_to_imitate(previews, tmp_path):
+    pa.table({"input": ["Q"], "output": [2.5]}).to_pandas().to_csv(tmp_path / "rows.csv", sep=";", decimal=",")
+    assert 'rows.csv:2: "output" is 2,5, whose comma may be a decimal sign' in previews.refusal("rows.csv")
+    assert messages_of(previews.rows("rows.csv", "sft")[0])[-1] == assistant("2,5")
+
+
+def test_a_row_with_no_token_to_train_on_is_named(previews, write):
+    previews.template = "{{ messages[-1].content if messages[-1].role == 'assistant' }}"
+    data = {"train": {"dataset_name": "ResponseDataset", "data_path": write("rows.jsonl", numbered(1))}}
+    refusal = previews.refusal("", "sft", data=data | {"add_bos": False, "add_eos": False})
+    assert "rows.jsonl:1: the chat template leaves no token" in refusal
 
 
 def test_a_bad_row_of_a_table_is_named_by_file_row_and_field(previews, tmp_path):
