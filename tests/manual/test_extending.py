@@ -14,7 +14,9 @@ from tests.support.launches import Launch
 from tests.support.paths import ROOT
 
 ALGORITHM = "algorithms/rft.cpp"
-PATCH = "rft.patch"
+PATCH = ROOT / "tests/manual/rft.patch"
+PAGE = Page(ROOT, "docs/extending.md")
+PATCHED_FILES = re.findall(r"^--- a/(.*)", PATCH.read_text(), re.MULTILINE)
 
 
 def run(command: list, folder: Path) -> str:
@@ -25,13 +27,12 @@ def run(command: list, folder: Path) -> str:
 
 @pytest.fixture
 def overlay(tmp_path) -> Path:
-    """A folder with the page's new file, and with patched copies of the files that it changes."""
-    files = {block.marks.get("file"): block.text for block in Page(ROOT, "docs/extending.md").blocks}
-    for name in re.findall(r"^--- a/(.*)", files[PATCH], re.MULTILINE):
+    """A folder with the page's new file, and with patched copies of the files that the patch changes."""
+    for name in PATCHED_FILES:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
-    for name in (ALGORITHM, PATCH):
-        (tmp_path / name).write_text(files[name])
+    (source,) = (block.text for block in PAGE.blocks if block.marks.get("file") == ALGORITHM)
+    (tmp_path / ALGORITHM).write_text(source)
     run(["git", "init"], tmp_path)
     run(["git", "apply", PATCH], tmp_path)
     return tmp_path
@@ -52,6 +53,12 @@ def relink(build_dir: Path, program: str, objects: list[Path], overlay: Path) ->
     (overlay / program).parent.mkdir(exist_ok=True)
     words[words.index("-o") + 1] = overlay / program
     run([linker, *objects, *words], build_dir)
+
+
+def test_the_page_names_the_files_that_the_patch_changes():
+    section = PAGE.prose.partition("## Adding an algorithm")[2].partition("\n## ")[0]
+
+    assert sorted(re.findall(r"^\| `(\S+)`", section, re.MULTILINE)) == sorted(PATCHED_FILES)
 
 
 def test_the_patch_applies_and_the_algorithm_compiles(build_dir, overlay):
