@@ -2,7 +2,8 @@ groups:
   - name: reins
     rules:
       # A job's own pace says what is too long for it: five times its longest step or validation of the past day, and
-      # at least 15 minutes. Until it has shown a pace, it gets two hours.
+      # at least 15 minutes. Until it has shown a pace, it gets two hours. A validation that is under way counts with its
+      # time so far, so a long first one is no stall.
       - record: reins:job_stall_limit_seconds
         expr: |
           clamp_min(
@@ -11,6 +12,10 @@ groups:
             ),
             15 * 60
           ) and reins_job_step_seconds
+          or clamp_min(
+            5 * max without (phase) (max_over_time(reins_job_phase_seconds{phase="validation"}[1d])),
+            2 * 3600
+          ) and reins_job_step
           or 0 * reins_job_step + 2 * 3600
 
       - alert: ReinsJobStalled

@@ -27,6 +27,15 @@ tests:
       - {series: 'reins_job_step{job_id="5"}', values: 9x5 stale}
       - {series: 'reins_job_step_seconds{job_id="5"}', values: 10x5 stale}
       - {series: 'reins_job_last_step_timestamp_seconds{job_id="5"}', values: 0+60x5 stale}
+      # Quick steps, and from minute 10 on its first validation.
+      - {series: 'reins_job_step{job_id="6"}', values: 9x130}
+      - {series: 'reins_job_step_seconds{job_id="6"}', values: 10x130}
+      - {series: 'reins_job_phase_seconds{job_id="6",phase="validation"}', values: _x10 0+60x120}
+      - {series: 'reins_job_last_step_timestamp_seconds{job_id="6"}', values: 0+60x10 600x120}
+      # Still in its validation at the start.
+      - {series: 'reins_job_step{job_id="7"}', values: 0x130}
+      - {series: 'reins_job_phase_seconds{job_id="7",phase="validation"}', values: 0+60x130}
+      - {series: 'reins_job_last_step_timestamp_seconds{job_id="7"}', values: 0x130}
     alert_rule_test:
       - {eval_time: 25m, alertname: ReinsJobStalled}
       - eval_time: 30m
