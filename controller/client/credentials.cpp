@@ -12,6 +12,10 @@
 namespace reins {
 
 Credentials Credentials::Read(const std::filesystem::path& file) {
+  if (std::error_code unreadable; !exists(file, unreadable) && !unreadable) {
+    throw InputError("cannot read " + file.string() +
+                     ": there is no such file. `reins controller --state-dir DIR` writes it in DIR; is that running?");
+  }
   // The parser's own message would quote the text around a mistake, which is secret.
   const Json content = Json::parse(ReadText(file), nullptr, /*allow_exceptions=*/false);
   const auto text = [&](const char* key, bool (*allowed)(unsigned char)) {
