@@ -21,6 +21,7 @@ reins_library(algorithms
     checkpoints/checkpoint_dir.cpp
     checkpoints/checkpoint_policy.cpp
     checkpoints/checkpoint_writer.cpp
+    checkpoints/disk_room.cpp
     checkpoints/resume.cpp
     checkpoints/training_info.cpp
     logs/eval_files.cpp
@@ -37,6 +38,7 @@ reins_library(algorithms
     rollouts/exchange.cpp
     rollouts/failure_watch.cpp
     rollouts/lead.cpp
+    rollouts/learning_watch.cpp
     rollouts/policy_gradient.cpp
     rollouts/prompt_data.cpp
     rollouts/reward_model.cpp

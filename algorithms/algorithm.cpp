@@ -1,20 +1,30 @@
 #include "algorithms/algorithm.h"
 
-#include <map>
+#include "base/error.h"
 
 namespace reins {
 
+// Each is defined in the algorithm's own file.
+AlgorithmEntry GrpoEntry(), PpoEntry(), SftEntry(), DpoEntry(), RewardModelEntry(), DistillationEntry(), EvalEntry();
+
 AlgorithmEntry FindAlgorithm(Algorithm algorithm) {
-  const std::map<Algorithm, AlgorithmEntry> entries{
-      {Algorithm::kGrpo, GrpoEntry()},
-      {Algorithm::kPpo, PpoEntry()},
-      {Algorithm::kDistillation, DistillationEntry()},
-      {Algorithm::kEval, EvalEntry()},
-      {Algorithm::kSft, SftEntry()},
-      {Algorithm::kDpo, DpoEntry()},
-      {Algorithm::kRm, RewardModelEntry()},
-  };
-  return entries.at(algorithm);
+  switch (algorithm) {
+    case Algorithm::kGrpo:
+      return GrpoEntry();
+    case Algorithm::kPpo:
+      return PpoEntry();
+    case Algorithm::kSft:
+      return SftEntry();
+    case Algorithm::kDpo:
+      return DpoEntry();
+    case Algorithm::kRm:
+      return RewardModelEntry();
+    case Algorithm::kDistillation:
+      return DistillationEntry();
+    case Algorithm::kEval:
+      return EvalEntry();
+  }
+  AbortOnBrokenInvariant("every algorithm has a case", __FILE__, __LINE__);
 }
 
 }  // namespace reins

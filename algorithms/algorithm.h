@@ -25,7 +25,11 @@ struct Report {
   std::string notice;  // Such as a row that was too long. Only a launch's first is shown.
   // From a validation: empty logs under "validation/", and a name under "validation-<name>/".
   std::string validation_set;
+  std::string warning;  // From a step. It is always shown, so give each only once.
 };
+
+// What a validation set's metrics are logged under: "validation" or "validation-<name>".
+inline std::string ValidationName(const std::string& set) { return set.empty() ? "validation" : "validation-" + set; }
 
 // What an algorithm supplies to the loop. Steps count from 1; validation before training is at step 0.
 //
@@ -65,14 +69,5 @@ struct AlgorithmEntry {
 };
 
 AlgorithmEntry FindAlgorithm(Algorithm algorithm);
-
-// Each is defined in the algorithm's own file, and listed in algorithm.cpp.
-AlgorithmEntry GrpoEntry();
-AlgorithmEntry PpoEntry();
-AlgorithmEntry DistillationEntry();
-AlgorithmEntry EvalEntry();
-AlgorithmEntry SftEntry();
-AlgorithmEntry DpoEntry();
-AlgorithmEntry RewardModelEntry();
 
 }  // namespace reins

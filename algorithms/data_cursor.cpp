@@ -20,7 +20,7 @@ std::optional<std::vector<int64_t>> DataCursor::Next() {
 
   if (position_.epoch != ordered_epoch_) {
     ordered_epoch_ = position_.epoch;
-    order_ = Permutation(settings_.rows, SubKey(StreamKey(settings_.seed, Stream::kShuffle), ordered_epoch_));
+    order_ = Permutation(settings_.rows, SubKey(StreamKey(settings_.seed, SeedUse::kShuffle), ordered_epoch_));
   }
   for (int64_t& row : rows) row = order_[row];
   return rows;

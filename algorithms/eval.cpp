@@ -5,10 +5,10 @@
 #include <absl/strings/str_format.h>
 
 #include "algorithms/logs/eval_files.h"
-#include "algorithms/logs/summary.h"
 #include "algorithms/rollouts/eval_scores.h"
 #include "algorithms/rollouts/rollout_algorithm.h"
 #include "algorithms/rollouts/rollout_metrics.h"
+#include "algorithms/summary.h"
 #include "environments/math/judges.h"
 
 namespace reins {
@@ -22,7 +22,7 @@ bool IsCorrect(const Feedback& feedback) {
 
 double MeanScore(const Rollout& rollout, const EvalConfig& config) {
   Summary scores;
-  std::vector<Attempt> attempts;
+  std::vector<GradedAnswer> attempts;
   for (const Reply& reply : rollout.replies) {
     attempts.push_back({reply.feedback.extracted_answer, IsCorrect(reply.feedback)});
     if (std::ssize(attempts) < rollout.group_size) continue;

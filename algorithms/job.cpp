@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "algorithms/checkpoints/checkpoint_policy.h"
-#include "algorithms/logs/step_summary.h"
 #include "algorithms/loop.h"
 #include "base/error.h"
 

@@ -71,6 +71,12 @@ struct JobResult {
   std::filesystem::path model_folder;  // Empty if no model was saved.
 };
 
+enum class LaunchStage : uint8_t {
+  kStarting,  // No step has begun, so ending the launch loses nothing. All of an evaluation is this.
+  kStepping,
+  kEnding,  // The last checkpoint and the model are being written.
+};
+
 // How far a launch has come.
 struct Standing {
   std::filesystem::path log_folder;
@@ -78,6 +84,8 @@ struct Standing {
   int64_t last_step = 0;
   int64_t checkpoint_step = 0;  // Of the newest that is committed.
   Metrics metrics;              // The latest value under each name of metrics.jsonl.
+  LaunchStage stage = LaunchStage::kStarting;
+  bool validating = false;
 };
 
 // Tells a job's attempts apart. One takes the checkpoint folder from an earlier one, even if that still holds it.
@@ -99,6 +107,7 @@ struct Launch {
   AttemptId attempt;
   // Told of each change, on any thread, but never on two at once.
   std::function<void(const Standing&)> observer = [](const Standing&) {};
+  const std::atomic<bool>* abort = nullptr;  // Once set, an export of the model ends, and leaves nothing of itself.
 };
 
 // Resumes from the newest checkpoint, if there is one, and trains, logging to a new folder. Once there is such a

@@ -9,6 +9,7 @@
 #include "algorithms/logs/sample_log.h"
 #include "algorithms/logs/step_summary.h"
 #include "algorithms/rollouts/rollout.h"
+#include "base/disk.h"
 #include "data/models/model_export.h"
 #include "spec/checkpoint.h"
 
@@ -68,11 +69,7 @@ JobResult Loop::Run() {
     if (algorithm_) result_.outcome = RunSteps();
     Conclude();
   } catch (const std::exception& failure) {
-    try {
-      log_->SetFailed(info_.total_steps, failure.what());
-    } catch (const Error& second_failure) {
-      launch_.progress(second_failure.what());  // It must not hide the first.
-    }
+    RecordFailure(failure);
     throw;
   }
   result_.steps = info_.total_steps;
@@ -90,6 +87,19 @@ JobResult Loop::Run() {
   }
   if (!result_.model_folder.empty()) launch_.progress("The trained model is in " + result_.model_folder.string());
   return result_;
+}
+
+void Loop::RecordFailure(const std::exception& failure) {
+  try {
+    // A launch that is stopped before its first step has its groups taken away, which is no fault.
+    if (launch_.stop && stage_ == LaunchStage::kStarting) {
+      log_->SetEnded(info_.total_steps, Outcome::kStopped);
+    } else {
+      log_->SetFailed(info_.total_steps, failure.what());
+    }
+  } catch (const WriteError&) {
+    return;  // The first failure is the one to tell.
+  }
 }
 
 bool Loop::FinishedEarlier() const {
@@ -119,7 +129,8 @@ Outcome Loop::RunSteps() {
     if (ReachedGoal()) return Outcome::kFinished;
   }
   if (LastStep() == 0) return Outcome::kFinished;
-  if (launch_.stop) return Outcome::kStopped;
+  Enter(LaunchStage::kStepping);
+  if (launch_.stop || log_failure_) return Outcome::kStopped;
   // The deadline is not asked before a launch's first step, or a slow start would keep the run from ever moving.
   std::optional<Outcome> outcome;
   while (!outcome) outcome = RunStep();
@@ -161,6 +172,7 @@ std::optional<Outcome> Loop::RunStep() {
 
   const Seconds left = TimeLeft(step_time);
   launch_.progress(ProgressLine(step, LastStep(), report->summary, line, outcome ? Seconds(0) : left));
+  if (!report->warning.empty()) launch_.progress("warning: " + report->warning);
   AnnounceValidation();
   if (writer_) writer_->ThrowIfFailed();
   return outcome;
@@ -173,14 +185,14 @@ void Loop::Record(const Report& report, Metrics& line) {
            .consumed_samples = info_.consumed_samples + config_.RowsPerStep(),
            .total_valid_tokens =
                info_.total_valid_tokens + (tokens == report.metrics.end() ? 0 : std::llround(tokens->second))};
-  log_->AddSamples("train", info_.total_steps, report.rollout);
+  Log([&] { log_->AddSamples("train", info_.total_steps, report.rollout); });
   Note(report);
   AddUnder("train/", report.metrics, line);
 }
 
 std::optional<Outcome> Loop::Verdict() const {
   if (info_.total_steps == LastStep() || ReachedGoal()) return Outcome::kFinished;
-  if (launch_.stop) return Outcome::kStopped;
+  if (launch_.stop || log_failure_) return Outcome::kStopped;
   if (NextStepWouldMissDeadline()) return Outcome::kDeadline;
   return std::nullopt;
 }
@@ -206,18 +218,28 @@ void Loop::EndWithoutAnotherStep() {
 
 // Also finishes what an earlier launch was killed in the middle of.
 void Loop::Conclude() {
+  Enter(LaunchStage::kEnding);
   if (writer_) writer_->Wait();
-  log_->WaitForSamples();
+  Log([&] { log_->WaitForSamples(); });
+  if (log_failure_) throw Error(DescribeLogFailure());
   // At the deadline there may be no time for more.
   if (saved_.step == 0 || result_.outcome == Outcome::kDeadline) return;
   if (!algorithm_) dir_->Prune();
-  if (saved_.model_folder.empty() || !fs::exists(saved_.model_folder)) {
-    saved_.model_folder = log_->path() / "model";
-    ExportModel(config_, job_.model, dir_->FolderOf(saved_.step) / checkpoint::kPolicy, saved_.model_folder);
-  }
+  if (saved_.model_folder.empty() || !fs::exists(saved_.model_folder)) ExportLastCheckpoint();
   saved_.save_time = writer_->ExpectedTime();
   dir_->WriteStatus(saved_);
   result_.model_folder = saved_.model_folder;
+}
+
+void Loop::ExportLastCheckpoint() {
+  const fs::path checkpoint = dir_->FolderOf(saved_.step);
+  saved_.model_folder = log_->path() / "model";
+  try {
+    ExportModel(config_, job_.model, checkpoint / checkpoint::kPolicy, saved_.model_folder, {.stop = launch_.abort});
+  } catch (const Error& failure) {
+    throw Error(absl::StrCat("the trained model was not written: ", failure.what(), ". No training is lost: ",
+                             "`reins export ", checkpoint.string(), " DIR` writes the model anywhere"));
+  }
 }
 
 bool Loop::ValidationIsDue(int64_t step) const {
@@ -230,10 +252,13 @@ Metrics Loop::Validate() {
   const int64_t step = info_.total_steps;
   const Seconds start = launch_.clock.Now();
   Timings own_timings(launch_.clock);
-  for (const Report& report : algorithm_->Validate(step, own_timings)) {
+  Tell([](Standing& standing) { standing.validating = true; });
+  const std::vector<Report> reports = algorithm_->Validate(step, own_timings);
+  Tell([](Standing& standing) { standing.validating = false; });
+  for (const Report& report : reports) {
     const std::string name = ValidationName(report.validation_set);
     AddUnder(name + "/", report.metrics, info_.validation);
-    log_->AddSamples("val", step, report.rollout);
+    Log([&] { log_->AddSamples("val", step, report.rollout); });
     Note(report);
     validation_lines_.push_back(config_.Trains() ? absl::StrCat("step ", step, "  ", name, " ", report.summary)
                                                  : report.summary);
@@ -303,12 +328,35 @@ void Loop::Commit() {
 }
 
 void Loop::LogMetrics(int64_t step, const Metrics& line) {
-  log_->AddMetrics(step, line);
+  Log([&] { log_->AddMetrics(step, line); });
   Tell([&](Standing& standing) {
     standing.step = step;
     standing.last_step = LastStep();
     for (const auto& [name, value] : line) standing.metrics[name] = value;
   });
+}
+
+// A log that cannot be written ends the run as a stop does, so that no training is lost with it.
+void Loop::Log(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const WriteError& failure) {
+    if (!log_failure_) log_failure_ = failure.what();
+  }
+}
+
+std::string Loop::DescribeLogFailure() const {
+  std::string text = *log_failure_;
+  if (const double mib = config_.logger.max_sample_log_mib; config_.Generates() && mib > 0) {
+    absl::StrAppend(&text, ". Each step logs up to ", mib, " MiB of samples, or none with logger.max_sample_log_mib=0");
+  }
+  if (saved_.step > 0) absl::StrAppend(&text, ". Training is saved in ", dir_->FolderOf(saved_.step).string());
+  return text;
+}
+
+void Loop::Enter(LaunchStage stage) {
+  stage_ = stage;
+  Tell([&](Standing& standing) { standing.stage = stage; });
 }
 
 void Loop::Tell(const std::function<void(Standing&)>& change) {

@@ -34,6 +34,8 @@ class Loop {
   std::optional<Outcome> Verdict() const;
   void EndWithoutAnotherStep();
   void Conclude();
+  void ExportLastCheckpoint();
+  void RecordFailure(const std::exception& failure);
   int64_t LastStep() const;
 
   bool ValidationIsDue(int64_t step) const;
@@ -48,6 +50,9 @@ class Loop {
   void Note(const Report& report);
   void Commit();
   void LogMetrics(int64_t step, const Metrics& line);
+  void Log(const std::function<void()>& write);
+  std::string DescribeLogFailure() const;
+  void Enter(LaunchStage stage);
   void Tell(const std::function<void(Standing&)>& change);
 
   const PreparedJob& job_;
@@ -55,6 +60,7 @@ class Loop {
   const Launch& launch_;
   const LoopSettings settings_;
 
+  LaunchStage stage_ = LaunchStage::kStarting;
   std::mutex standing_mutex_;  // The writer's thread tells of its commits.
   Standing standing_;
 
@@ -70,6 +76,7 @@ class Loop {
   Groups groups_;
   std::unique_ptr<TrainingAlgorithm> algorithm_;  // Null if the run finished in an earlier launch.
   std::optional<LogFolder> log_;
+  std::optional<std::string> log_failure_;  // The first.
   JobResult result_;
 
   Forecast step_times_;

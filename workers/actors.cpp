@@ -1,6 +1,6 @@
 #include "workers/actors.h"
 
-#include "base/error.h"
+#include "base/disk.h"
 #include "base/files.h"
 #include "data/models/model_files.h"
 #include "proto/chunks.h"
@@ -139,7 +139,11 @@ class TrainingActor final : public proto::Training::Service {
       });
       copied->Write({});
       const std::filesystem::path folder = request->folder();
-      write(folder);
+      try {
+        write(folder);
+      } catch (const std::filesystem::filesystem_error& error) {
+        throw WriteError(error.path1(), error.code().value());  // Or a full disk would count as a passing fault.
+      }
       if (request->with_precision()) WriteFileDurably(folder / kPrecisionFile, bfloat16 ? "bfloat16\n" : "float32\n");
     });
   }

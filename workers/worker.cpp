@@ -8,9 +8,8 @@
 #include <atomic>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
+#include "base/disk.h"
 #include "base/logging.h"
-#include "base/memory_size.h"
 #include "base/pulse.h"
 #include "base/secrets.h"
 #include "data/images/image_processor.h"
@@ -71,11 +70,11 @@ StopRule StopRuleOf(const proto::LoadRequest& request, const GenerationConfig& g
 
 std::string Describe(const MemoryPlan& plan) {
   const bool generates = plan.decode_rows > 0;
-  return absl::StrFormat(
-      "%s; %.1f GiB of weights and optimizer, %.1f GiB of %s, %.1f GiB of scratch; %smicro-batches of %d tokens",
-      plan.bfloat16 ? "bfloat16" : "float32", Gib(plan.state_bytes), Gib(plan.cache_bytes),
-      generates ? "KV cache and activations" : "activations", Gib(plan.scratch_bytes),
-      generates ? absl::StrCat(plan.decode_rows, " sequences at once; ") : "", plan.micro_batch_tokens);
+  return absl::StrFormat("%s; %s of weights and optimizer, %s of %s, %s of scratch; %smicro-batches of %d tokens",
+                         plan.bfloat16 ? "bfloat16" : "float32", ByteSize(plan.state_bytes), ByteSize(plan.cache_bytes),
+                         generates ? "KV cache and activations" : "activations", ByteSize(plan.scratch_bytes),
+                         generates ? absl::StrCat(plan.decode_rows, " sequences at once; ") : "",
+                         plan.micro_batch_tokens);
 }
 
 class WorkerService final : public proto::Worker::Service {

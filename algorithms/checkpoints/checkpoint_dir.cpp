@@ -16,6 +16,7 @@
 
 #include "algorithms/checkpoints/checkpoint_policy.h"
 #include "algorithms/checkpoints/training_info.h"
+#include "base/disk.h"
 #include "base/files.h"
 #include "spec/checkpoint.h"
 
@@ -31,8 +32,7 @@ constexpr const char* kStagePrefix = "tmp_step_";
 constexpr const char* kGatePrefix = "tmp_gate_";
 
 [[noreturn]] void RefuseFolder(const fs::path& folder, const std::error_code& cause) {
-  throw ConfigError(
-      kKey, absl::StrCat("cannot write in ", folder.string(), ": ", cause.message(), "; choose another folder"));
+  throw ConfigError(kKey, WriteError(folder, cause.value(), "choose another folder").what());
 }
 
 int OpenLockFile(const fs::path& folder) {
@@ -194,12 +194,16 @@ LatestStatus CheckpointDir::ReadStatus(int64_t step) const {
 
 void CheckpointDir::WriteStatus(const LatestStatus& status) const {
   RequireGate();
-  WriteJson(gate_ / kStatusFile, {{"last_checkpoint_step", status.step},
-                                  {"last_successful_ckpt_save_completion", std::time(nullptr)},
-                                  {"save_seconds", status.save_time.count()},
-                                  {"exhausted_epochs", status.exhausted_epochs},
-                                  {"model_folder", status.model_folder.string()}});
-  MoveOutOfGate(kStatusFile, path() / kStatusFile);
+  try {
+    WriteJson(gate_ / kStatusFile, {{"last_checkpoint_step", status.step},
+                                    {"last_successful_ckpt_save_completion", std::time(nullptr)},
+                                    {"save_seconds", status.save_time.count()},
+                                    {"exhausted_epochs", status.exhausted_epochs},
+                                    {"model_folder", status.model_folder.string()}});
+    MoveOutOfGate(kStatusFile, path() / kStatusFile);
+  } catch (const WriteError&) {
+    return;  // A checkpoint or a model that just fitted the disk is no failure.
+  }
 }
 
 }  // namespace reins

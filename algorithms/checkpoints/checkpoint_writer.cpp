@@ -4,9 +4,10 @@
 
 #include <utility>
 
+#include "algorithms/checkpoints/disk_room.h"
+#include "base/disk.h"
 #include "base/files.h"
 #include "data/models/model_export.h"
-#include "spec/adapters.h"
 #include "spec/checkpoint.h"
 
 namespace reins {
@@ -16,13 +17,7 @@ namespace fs = std::filesystem;
 
 Seconds GuessSaveTime(const PreparedJob& job) {
   constexpr double kSlowBytesPerSecond = 100e6;  // A busy shared file system.
-  const JobConfig& config = job.config;
-  int64_t elements = TrainedLayout(job.model.shape, config.policy.training).elements;
-  if (config.value && job.model.value)
-    elements += TrainedLayout(job.model.value->shape, config.value->training).elements;
-  if (config.checkpointing.save_optimizer) elements *= 3;
-  if (config.checkpointing.save_consolidated) elements += ParameterTable(job.model.shape).elements;
-  return Seconds(static_cast<double>(elements) * sizeof(float) / kSlowBytesPerSecond);
+  return Seconds(static_cast<double>(CheckpointBytes(job)) / kSlowBytesPerSecond);
 }
 
 }  // namespace
@@ -98,9 +93,19 @@ void CheckpointWriter::Discard() {
 
 void CheckpointWriter::Abandon(const std::exception& cause) {
   Discard();
-  const std::string message = absl::StrCat("saving step ", info_.total_steps, " failed: ", cause.what(),
-                                           ". Earlier checkpoints in ", dir_.path().string(), " are unharmed");
+  const auto* unmade = dynamic_cast<const fs::filesystem_error*>(&cause);
+  std::string message = absl::StrCat(
+      "saving step ", info_.total_steps,
+      " failed: ", unmade != nullptr ? WriteError(unmade->path1(), unmade->code().value()).what() : cause.what());
   if (dynamic_cast<const TransientError*>(&cause) != nullptr) throw TransientError(message);
+  const int64_t bytes = CheckpointBytes(job_);
+  absl::StrAppend(&message, ". A checkpoint takes ", ByteSize(bytes), " in ", dir_.path().string());
+  if (const int64_t free = FreeBytes(dir_.path()); free < bytes) {
+    absl::StrAppend(&message, ", whose disk has ", ByteSize(free), " free");
+  }
+  if (const auto earlier = ListCheckpoints(dir_.path()); !earlier.empty()) {
+    absl::StrAppend(&message, ". That of step ", earlier.rbegin()->first, " is unharmed");
+  }
   throw Error(message);
 }
 

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "algorithms/logs/sample_log.h"
-#include "base/error.h"
+#include "base/disk.h"
 #include "base/files.h"
 #include "base/secrets.h"
 
@@ -26,11 +26,26 @@ constexpr const char* kStatusFile = "status.json";
 
 Json Status(const char* status) { return {{"status", status}, {"version", REINS_VERSION}}; }
 
+// A full disk has no room for a new file, but the old one's block can be written over.
+void ReplaceStatus(const fs::path& folder, const Json& status) {
+  const fs::path path = folder / kStatusFile;
+  try {
+    WriteJson(path, status);
+  } catch (const WriteError&) {
+    std::error_code absent;
+    const size_t size = fs::file_size(path, absent);
+    std::string text = status.dump(2, ' ', false, Json::error_handler_t::replace);
+    if (absent) throw;
+    text.resize(std::max(text.size(), size), '\n');
+    if (!(std::ofstream(path, std::ios::in) << text << std::flush)) throw;
+  }
+}
+
 void WriteFailure(const fs::path& folder, std::optional<int64_t> steps, const std::string& error) {
   Json status = Status("failed");
   if (steps) status["steps"] = *steps;
   status["error"] = SecretMask(OwnVariables()).Apply(error);
-  WriteJson(folder / kStatusFile, status);
+  ReplaceStatus(folder, status);
 }
 
 void MarkReplaced(const fs::path& parent, const AttemptId& successor) {
@@ -62,10 +77,8 @@ fs::path MakeNumberedFolder(const fs::path& parent) {
   for (int64_t number = highest + 1;; ++number) {
     fs::path folder = parent / absl::StrFormat("%s%03d", kPrefix, number);
     if (mkdir(folder.c_str(), 0777) == 0) return folder;
-    if (errno != EEXIST) {
-      throw ConfigError("logger.log_dir",
-                        absl::StrCat("cannot make ", folder.string(), ": ", std::generic_category().message(errno),
-                                     "; choose another folder"));
+    if (const int error = errno; error != EEXIST) {
+      throw ConfigError("logger.log_dir", WriteError(folder, error, "choose another folder").what());
     }
   }
 }
@@ -89,13 +102,12 @@ void LogFolder::SetEnded(int64_t steps, Outcome outcome) const {
   constexpr std::array kNames{"finished", "stopped", "deadline"};
   Json status = Status(kNames.at(static_cast<size_t>(outcome)));
   status["steps"] = steps;
-  WriteJson(path_ / kStatusFile, status);
+  ReplaceStatus(path_, status);
 }
 
 void LogFolder::SetFailed(int64_t steps, const std::string& error) const { WriteFailure(path_, steps, error); }
 
 void LogFolder::AddMetrics(int64_t step, const Metrics& metrics) {
-  if (tensorboard_) tensorboard_->Add(step, metrics);
   if (std::exchange(last_step_, step) == step) {
     metrics_.seekp(last_line_start_);  // The line only grows, so it covers what was there.
   } else {
@@ -105,10 +117,8 @@ void LogFolder::AddMetrics(int64_t step, const Metrics& metrics) {
   last_line_.insert(metrics.begin(), metrics.end());
   Json line{{"step", step}};
   for (const auto& [name, value] : last_line_) line[name] = value;
-  if (!(metrics_ << line.dump() + "\n" << std::flush)) {
-    throw Error(
-        absl::StrCat("cannot write ", (path_ / kMetricsFile).string(), ": ", std::generic_category().message(errno)));
-  }
+  if (!(metrics_ << line.dump() + "\n" << std::flush)) throw WriteError(path_ / kMetricsFile, errno);
+  if (tensorboard_) tensorboard_->Add(step, metrics);
 }
 
 void LogFolder::AddSamples(const std::string& kind, int64_t step, std::shared_ptr<const Rollout> rollout) {

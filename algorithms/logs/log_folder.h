@@ -19,7 +19,7 @@ namespace reins {
 
 struct Rollout;  // algorithms/rollouts/rollout.h
 
-// One launch's <log_dir>/exp_NNN. A write that fails throws Error.
+// One launch's <log_dir>/exp_NNN. A write that fails throws WriteError.
 class LogFolder {
  public:
   // Takes the next number, even if other launches do so at once, and writes config.yaml and the status "running".

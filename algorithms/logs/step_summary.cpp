@@ -79,6 +79,4 @@ std::string EndLine(const JobResult& result, Seconds time) {
                                            : "");
 }
 
-std::string ValidationName(const std::string& set) { return set.empty() ? "validation" : "validation-" + set; }
-
 }  // namespace reins

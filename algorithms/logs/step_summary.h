@@ -21,7 +21,4 @@ std::string ProgressLine(int64_t step, int64_t steps, const std::string& summary
 // Such as "Finished at step 20, after 1m 40s".
 std::string EndLine(const JobResult& result, Seconds time);
 
-// What a validation set's metrics are logged under: "validation" or "validation-<name>".
-std::string ValidationName(const std::string& set);
-
 }  // namespace reins

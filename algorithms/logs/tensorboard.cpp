@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "base/clock.h"
-#include "base/error.h"
+#include "base/disk.h"
 #include "proto/tensorboard.pb.h"
 
 namespace reins {
@@ -63,9 +63,7 @@ void TensorBoardLog::Add(int64_t step, const Metrics& metrics) {
 void TensorBoardLog::Write(const std::string& event) {
   const std::string length = BytesOf<uint64_t>(event.size());
   const std::string record = absl::StrCat(length, BytesOf(MaskedCrc32c(length)), event, BytesOf(MaskedCrc32c(event)));
-  if (!(file_ << record << std::flush)) {
-    throw Error(absl::StrCat("cannot write ", path_.string(), ": ", std::generic_category().message(errno)));
-  }
+  if (!(file_ << record << std::flush)) throw WriteError(path_, errno);
 }
 
 }  // namespace reins

@@ -98,17 +98,17 @@ Polynomial CorrectWinner(const CoinTosses& coin, int64_t votes, std::span<Answer
 
 }  // namespace
 
-double PassAtK(std::span<const Attempt> attempts, int64_t k) {
+double PassAtK(std::span<const GradedAnswer> attempts, int64_t k) {
   const int64_t n = std::ssize(attempts);
   REINS_CHECK(1 <= k && k <= n);
-  const int64_t wrong = std::ranges::count(attempts, false, &Attempt::correct);
+  const int64_t wrong = std::ranges::count(attempts, false, &GradedAnswer::correct);
   if (wrong < k) return 1;
   double all_wrong = 1;
   for (int64_t i = 0; i < k; ++i) all_wrong *= static_cast<double>(wrong - i) / static_cast<double>(n - i);
   return 1 - all_wrong;
 }
 
-double ConsAtK(std::span<const Attempt> attempts, int64_t k) {
+double ConsAtK(std::span<const GradedAnswer> attempts, int64_t k) {
   REINS_CHECK(1 <= k && k <= std::ssize(attempts));
   const CoinTosses coin(std::ssize(attempts), k);
   Polynomial outvoted = coin.Power(0);  // All the answers that are too rare to be contenders.
@@ -117,7 +117,7 @@ double ConsAtK(std::span<const Attempt> attempts, int64_t k) {
   std::map<std::optional<std::string>, Answer> answers;
   std::vector<Answer*> by_attempt;
   std::vector<Answer*> contenders;
-  for (const Attempt& attempt : attempts) {
+  for (const GradedAnswer& attempt : attempts) {
     Answer& answer = answers[attempt.answer];
     if (answer.attempts++ == 0) {
       answer.correct = attempt.correct;

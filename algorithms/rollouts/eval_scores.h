@@ -9,17 +9,17 @@
 
 namespace reins {
 
-struct Attempt {
+struct GradedAnswer {
   std::optional<std::string> answer;
   bool correct = false;
 };
 
 // The share of choices that hold a correct attempt.
-double PassAtK(std::span<const Attempt> attempts, int64_t k);
+double PassAtK(std::span<const GradedAnswer> attempts, int64_t k);
 
 // The share of choices whose most frequent answer is correct, to ten decimals. A tie goes to the answer that comes
 // first in the choice, no answer votes like any other, and an answer is correct if its first attempt of all n is.
 // The choices are counted, not listed, so a thousand attempts take milliseconds.
-double ConsAtK(std::span<const Attempt> attempts, int64_t k);
+double ConsAtK(std::span<const GradedAnswer> attempts, int64_t k);
 
 }  // namespace reins

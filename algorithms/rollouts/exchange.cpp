@@ -28,6 +28,10 @@ bool HasSlowEnvironment(const JobConfig& job) {
 
 const std::string& EnvironmentName(const Topic& topic) { return topic.prompt.row->source->env_name; }
 
+bool HasRewardModel(const Topic& topic, const PromptData& data) {
+  return topic.environment != nullptr && !data.environments.contains(EnvironmentName(topic));
+}
+
 }  // namespace
 
 struct Exchange::Order {
@@ -36,6 +40,7 @@ struct Exchange::Order {
   Samples samples;
   int64_t open = 0;        // Samples that have not ended.
   int64_t generating = 0;  // Those of them whose turn is the model's.
+  int64_t gathered = 0;    // Those of them that wait for the reward model, which scores once all are written.
   FailureWatch::Tallies tallies;
 };
 
@@ -173,7 +178,7 @@ Exchange::Samples Exchange::Await(Ticket ticket, Timings& timings) {
   std::ignore = timings.Time(phase::kReward);  // So that every step has one.
   while (order->open > 0) {
     // An environment answers within its own time limit, which may be longer than the watchdog's.
-    if (order->open > order->generating) Pulse();
+    if (order->open > order->generating + order->gathered) Pulse();
     if (order->generating > 0) {
       Pump(/*awaits_generators=*/true);
     } else {
@@ -210,6 +215,7 @@ void Exchange::Hear(std::vector<GeneratedGroup> finished, std::vector<NextTurn>&
     const Place& first = places.emplace_back(Find(group.id + group.first_response));
     REINS_CHECK(std::ssize(group.responses) == (first.dialogue().topic().converses ? 1 : first.order.group_size));
     first.order.generating -= std::ssize(group.responses);
+    if (HasRewardModel(first.dialogue().topic(), data_)) first.order.gathered += std::ssize(group.responses);
   }
   const auto hear = [&](size_t group) {
     Place place = places[group];
@@ -268,6 +274,7 @@ void Exchange::Close(const Place& place) {
   --place.order.open;
   Pulse();
   const Topic& topic = place.dialogue().topic();
+  if (HasRewardModel(topic, data_)) --place.order.gathered;
   const Reply& reply = place.dialogue().reply();
   if (reply.Failed()) {
     FailureWatch::Tally& tally = place.order.tallies.at(EnvironmentName(topic));

@@ -77,7 +77,7 @@ std::shared_ptr<const OpenedData> OpenPromptData(const JobConfig& config, const 
   const auto data = std::make_shared<PromptData>();
   data->notices = std::make_shared<Notices>(progress);
   if (config.bench) {
-    const uint64_t key = StreamKey(config.loop.seed, Stream::kSyntheticPrompts);
+    const uint64_t key = StreamKey(config.loop.seed, SeedUse::kSyntheticPrompts);
     data->train = MakeSyntheticPrompts(*config.bench, model.shape.vocab, key);
     data->validation = MakeSyntheticPrompts({.steps = 0}, model.shape.vocab, key);
     return data;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "algorithms/logs/summary.h"
 #include "algorithms/rollouts/batch_columns.h"
+#include "algorithms/summary.h"
 #include "base/parallel.h"
 
 namespace reins {

@@ -20,7 +20,7 @@ bool GradesRightOrWrong(const JobConfig& config) {
 }  // namespace
 
 RolloutAlgorithm::RolloutAlgorithm(const PreparedJob& job, const Groups& groups)
-    : job_(job), groups_(groups), rollouts_(job, groups) {}
+    : job_(job), groups_(groups), rollouts_(job, groups), watch_(job.config) {}
 
 std::optional<Report> RolloutAlgorithm::Step(int64_t step, DataCursor& data, Timings& timings) {
   std::optional<StepSamples> samples = DrawSamples(config(), rollouts_, step, data, timings);
@@ -35,7 +35,11 @@ std::optional<Report> RolloutAlgorithm::Step(int64_t step, DataCursor& data, Tim
   }
   if (config().teacher) summary = absl::StrFormat("loss %.4f  %s", metrics.at("loss"), summary);
   if (config().rollout.async) absl::StrAppendFormat(&summary, "  age %.1f", metrics.at("avg_trajectory_age"));
-  return Report{std::move(metrics), samples->rollout, summary, samples->notice};
+  return Report{.metrics = std::move(metrics),
+                .rollout = samples->rollout,
+                .summary = summary,
+                .notice = samples->notice,
+                .warning = watch_.Review(*samples->rollout)};
 }
 
 std::vector<Report> RolloutAlgorithm::Validate(int64_t step, Timings& timings) {

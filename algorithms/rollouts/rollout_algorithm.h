@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "algorithms/algorithm.h"
+#include "algorithms/rollouts/learning_watch.h"
 #include "algorithms/rollouts/prompt_data.h"
 #include "algorithms/rollouts/rollout_source.h"
 #include "algorithms/rollouts/step_samples.h"
@@ -32,6 +33,7 @@ class RolloutAlgorithm : public TrainingAlgorithm {
   const PreparedJob& job_;
   Groups groups_;
   RolloutSource rollouts_;
+  LearningWatch watch_;
 };
 
 LoopSettings RolloutLoopSettings(const JobConfig& config);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "algorithms/logs/summary.h"
 #include "algorithms/rollouts/advantages.h"
 #include "algorithms/rollouts/prompt_data.h"
+#include "algorithms/summary.h"
 #include "environments/math/judges.h"
 #include "spec/config/env_config.h"
 

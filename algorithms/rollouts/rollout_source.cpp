@@ -59,7 +59,7 @@ Rollout RolloutSource::ForValidation(int64_t step, Timings& timings) {
   const Exchange::Draw draw{.source = *data_.validation,
                             .group_size = config.generations_per_prompt,
                             .sampling = job_.config.policy.generation.validation_sampling,
-                            .key = SubKey(StreamKey(job_.config.loop.seed, Stream::kValidationRollout), step),
+                            .key = SubKey(StreamKey(job_.config.loop.seed, SeedUse::kValidationRollout), step),
                             .urgent = true};
   UpdateWeights(step + 1, timings);
   return Collect(Open(step, draw, rows, step + 1, timings), step + 1, timings);
@@ -105,7 +105,7 @@ Exchange::Draw RolloutSource::TrainingDraw(int64_t step, size_t first_group) con
   return {.source = *data_.train,
           .group_size = job_.config.rollout.num_generations_per_prompt,
           .sampling = job_.config.policy.generation.sampling,
-          .key = SubKey(StreamKey(job_.config.loop.seed, Stream::kTrainingRollout), step),
+          .key = SubKey(StreamKey(job_.config.loop.seed, SeedUse::kTrainingRollout), step),
           .first_group = first_group};
 }
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "algorithms/logs/summary.h"
 #include "algorithms/rollouts/rewards.h"
 #include "algorithms/rollouts/rollout_metrics.h"
+#include "algorithms/summary.h"
 #include "base/error.h"
 
 namespace reins {

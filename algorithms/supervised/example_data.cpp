@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "algorithms/algorithm.h"
 #include "data/length_limit.h"
 
 namespace reins {
@@ -28,8 +29,7 @@ ExampleData::ExampleData(JobData rows, const JobConfig& config, const Model& mod
     const ExampleSource& examples =
         validation.try_emplace(name, std::move(set), model, config, settings.max_samples.value_or(INT64_MAX))
             .first->second;
-    if (settings.Wanted())
-      RequireAnExampleThatFits(examples, name.empty() ? "validation" : "validation-" + name, config);
+    if (settings.Wanted()) RequireAnExampleThatFits(examples, ValidationName(name), config);
   }
 }
 

@@ -8,7 +8,9 @@
 #include <climits>
 #include <thread>
 
+#include "algorithms/checkpoints/disk_room.h"
 #include "algorithms/job.h"
+#include "algorithms/timings.h"
 #include "base/error.h"
 #include "base/logging.h"
 #include "base/pulse.h"
@@ -67,6 +69,7 @@ class Driver {
                                                    .heartbeat_timeout = timeout_,
                                                    .stall_timeout = Seconds(config.cluster.stall_timeout_seconds)},
                                    awake_.Now());
+      trains_ = config.Trains();
       std::thread(&Driver::KeepWatch, this).detach();
       const JobResult result = Drive(config);
       Change([&](proto::DriverState& state) { state.mutable_progress()->set_model_folder(result.model_folder); });
@@ -84,17 +87,28 @@ class Driver {
  private:
   JobResult Drive(const JobConfig& config) {
     PreparedJob job = PrepareJob(config, LogInfo);
+    RequireWritableFolders(config);
+    // A download may take an hour, so what would refuse the job after it is asked before it too. An earlier launch may
+    // have left an unfinished save, though, whose room is free only once the loop holds the folder.
+    if (!WeightsAreHere(job.model)) {
+      RequireDevicesThatFit(*roster_, config, job.model);
+      if (!exists(config.checkpointing.checkpoint_dir)) RequireRoomToSave(job, [](const std::string&) {});
+    }
     FetchWeights(job.model, &ended_);
     std::optional<RemoteGroups> groups;
     const auto load_groups = [&] {
+      RequireDevicesThatFit(*roster_, config, job.model);  // First, since more disk would not cure that.
+      RequireRoomToSave(job, LogInfo);
       const RemoteGroups& loaded = groups.emplace(*roster_, config, job.model, [this] {
         Change(
             [](proto::DriverState& state) { state.mutable_progress()->set_first_token_at(WallClock().Now().count()); });
       });
       KeepMemoryBetweenSteps();
-      training_ = true;
       Change([&](proto::DriverState& state) { state.mutable_progress()->set_device(loaded.device()); });
-      LogInfo((config.Trains() ? "Training on " : "Evaluating on ") + loaded.device() + ": " + loaded.memory_plan());
+      const int64_t workers = config.cluster.Trainers();
+      LogInfo(absl::StrCat(trains_ ? "Training on " : "Evaluating on ",
+                           workers > 1 ? absl::StrCat(workers, " workers, each with ") : "", loaded.device(), ": ",
+                           loaded.memory_plan()));
       return loaded.View();
     };
     return RunJob(job, {.clock = clock_,
@@ -103,11 +117,14 @@ class Driver {
                         .progress = LogInfo,
                         .load_groups = load_groups,
                         .attempt = {launch_.attempt().job_uid(), launch_.attempt().number()},
-                        .observer = std::bind_front(&Driver::Observe, this)});
+                        .observer = std::bind_front(&Driver::Observe, this),
+                        .abort = &ended_});
   }
 
   void Observe(const Standing& standing) {
+    stage_ = standing.stage;
     Change([&](proto::DriverState& state) {
+      validating_since_ = standing.validating ? std::optional(validating_since_.value_or(clock_.Now())) : std::nullopt;
       proto::Progress& progress = *state.mutable_progress();
       progress.set_log_folder(standing.log_folder);
       progress.set_step(standing.step);
@@ -153,7 +170,14 @@ class Driver {
     } else if (orders.stop()) {
       Stop();
     }
-    Change([](proto::DriverState&) {});  // The answer to the heartbeat.
+    Change(std::bind_front(&Driver::TimeValidation, this));  // Also the answer to the heartbeat.
+  }
+
+  // A validation that outlasts the one before shows its time so far, so that monitors do not take it for a stall.
+  void TimeValidation(proto::DriverState& state) {
+    if (!validating_since_ || roster_->Starved() > Seconds(0)) return;
+    double& seconds = (*state.mutable_progress()->mutable_metrics())[kValidationSeconds];
+    seconds = std::max(seconds, (clock_.Now() - *validating_since_).count());
   }
 
   void Orphan(const std::string& cause) {
@@ -165,10 +189,12 @@ class Driver {
 
   void Stop() {
     if (stop_.exchange(true) || ended_) return;
-    if (training_) {
-      LogInfo("Stopping after this step");
+    const LaunchStage stage = stage_;
+    if (stage == LaunchStage::kStarting) {
+      End(MakeResult(Result::STOPPED, trains_ ? "the job was stopped before it began to train"
+                                              : "the evaluation was stopped before it had a score"));
     } else {
-      End(MakeResult(Result::STOPPED, "the job was stopped before it began to train"));
+      LogInfo(stage == LaunchStage::kStepping ? "Stopping after this step" : "Stopping once its files are written");
     }
   }
 
@@ -197,15 +223,18 @@ class Driver {
   const SteadyClock clock_;
   const AwakeClock awake_;
   std::optional<Seconds> save_by_;
-  std::unique_ptr<Roster> roster_;  // Made before the watch begins.
+  // These two are set before the watch begins.
+  std::unique_ptr<Roster> roster_;
+  bool trains_ = true;
 
-  std::atomic<bool> training_ = false;
+  std::atomic<LaunchStage> stage_ = LaunchStage::kStarting;
   std::atomic<bool> stop_ = false;
   std::atomic<bool> ended_ = false;
   Result ending_;  // Written once, before `ended_`.
 
   std::mutex mutex_;
   proto::DriverState state_;
+  std::optional<Seconds> validating_since_;
 };
 
 }  // namespace

@@ -68,6 +68,11 @@ std::vector<proto::LoadReply> Load(RemoteTeam& team, const proto::LoadRequest& r
 
 }  // namespace
 
+void RequireDevicesThatFit(Roster& roster, const JobConfig& job, const Model& model) {
+  RemoteTeam trainers(roster.trainers(), /*first_worker=*/0, [](const RemoteTeam::Failure&) {});
+  ChooseLayout(job, model.Shapes(), Survey(trainers, job.cluster.device));
+}
+
 RemoteGroups::RemoteGroups(Roster& roster, const JobConfig& job, const Model& model,
                            const std::function<void()>& on_first_token)
     : colocated_(std::make_unique<ReplicaPool>(!job.rollout.async, ReplicaPool::Hooks{on_first_token})),

@@ -16,6 +16,10 @@ class ReplicaPool;
 class SeparateGeneration;
 class RemoteTeam;
 
+// Waits for the trainers to start, and throws the InputError that RemoteGroups would if their devices are too small for
+// the job. It needs no weights.
+void RequireDevicesThatFit(Roster& roster, const JobConfig& job, const Model& model);
+
 // A job's groups, over gRPC to the workers that host their actors.
 class RemoteGroups {
  public:

@@ -33,7 +33,7 @@ Json Process(const Json& request) {
 }
 
 Json Score(const Json& request) {
-  std::vector<Attempt> attempts;
+  std::vector<GradedAnswer> attempts;
   for (const Json& answer : request["answers"]) {
     attempts.push_back({answer.is_null() ? std::nullopt : std::optional(answer.get<std::string>()),
                         request["correct"][attempts.size()]});

@@ -99,7 +99,7 @@ TEST(Advantages, GdpoPartsThatCancelGiveNothingAndEachNeedsAWeight) {
 TEST(EvalScores, AVoteOfOneIsAccuracyAndNoVoteBeatsTheBestAttempt) {
   EXPECT_TRUE(rc::check([] {
     const int n = *rc::gen::inRange(1, 50);
-    std::vector<Attempt> attempts;
+    std::vector<GradedAnswer> attempts;
     for (const int answer : *rc::gen::container<std::vector<int>>(n, rc::gen::inRange(0, 5))) {
       attempts.push_back({std::to_string(answer), answer == 1});
     }

@@ -13,6 +13,7 @@
 
 #include "algorithms/checkpoints/checkpoint_dir.h"
 #include "algorithms/checkpoints/checkpoint_policy.h"
+#include "algorithms/checkpoints/disk_room.h"
 #include "algorithms/data_cursor.h"
 #include "base/checksum.h"
 #include "tests/algorithms/loop_fixture.h"
@@ -138,6 +139,80 @@ TEST(StepsToKeep, RanksPeriodicStepsAndKeepsTheNewest) {
   EXPECT_THAT(StepsToKeep(config, values), ElementsAre(2, 4, 6, 8, 9));
 }
 
+RC_GTEST_PROP(CountCheckpoints, IsNeverBelowWhatPruningLeavesAndIsExactWithoutRanking, ()) {
+  const auto between = [](int64_t least, int64_t most) { return *rc::gen::inRange(least, most + 1); };
+  const auto perhaps = [&](int64_t least, int64_t most) {
+    return between(0, 1) == 0 ? std::nullopt : std::optional(between(least, most));
+  };
+  CheckpointingConfig config{.save_period = between(1, 6),
+                             .keep_top_k = perhaps(0, 4),
+                             .ft_save_period = perhaps(1, 6),
+                             .ft_keep_latest_k = perhaps(0, 3)};
+  if (between(0, 1) == 1) config.metric.emplace();
+  std::map<int64_t, std::optional<double>> on_disk;
+  int64_t most = 0;
+  const auto launch = [&](int64_t from, int64_t last) {
+    most = 0;
+    for (int64_t step = from + 1; step <= last; ++step) {
+      if (step < last && !SaveIsPeriodic(config, step)) continue;
+      on_disk[step] = static_cast<double>(between(0, 9));
+      most = std::max(most, std::ssize(on_disk));
+      const std::set<int64_t> kept = StepsToKeep(config, on_disk);
+      std::erase_if(on_disk, [&](const auto& entry) { return !kept.contains(entry.first); });
+    }
+  };
+  const int64_t stopped = between(0, 1) * between(1, 20);
+  const int64_t last = stopped + between(1, 40);
+  launch(0, stopped);
+  const CheckpointCounts counts = CountCheckpoints(config, std::ssize(on_disk), stopped, last);
+  launch(stopped, last);
+
+  RC_ASSERT(counts.most >= most);
+  RC_ASSERT(counts.in_the_end >= std::ssize(on_disk));
+  if (stopped == 0 && !config.metric && !config.ft_save_period) {
+    RC_ASSERT(counts.most == most);
+    RC_ASSERT(counts.in_the_end <= std::ssize(on_disk) + 1);
+  }
+}
+
+TEST_F(Checkpoint, ARunThatCannotFitItsDiskIsRefusedAtTheStart) {
+  const auto review = [&](int64_t vocab, const Overrides& overrides) {
+    const ProgressSink progress = [&](const std::string& line) { progress_.push_back(line); };
+    PreparedJob job = PrepareJob(
+        folder_.Job(Overrides{"checkpointing.checkpoint_dir=" + Checkpoints().string()} + overrides), progress);
+    job.model.shape.vocab = vocab;
+    return Refusal([&] { RequireRoomToSave(job, progress); });
+  };
+  // An embedding and a head, of 64 columns at 12 bytes each, make this 1.5 PiB.
+  constexpr int64_t kHuge = int64_t{1} << 40;
+  EXPECT_THAT(review(kHuge, Steps(100, 10)),
+              AllOf(HasSubstr("checkpointing.checkpoint_dir: this run needs 6291456.0 GiB for 4 checkpoints"),
+                    HasSubstr(Checkpoints().string()), HasSubstr("keep_top_k")));
+  EXPECT_THAT(review(kHuge, Steps(1)), HasSubstr("1 checkpoint of 1572864.0 GiB and the trained model"));
+  EXPECT_THAT(review(kHuge, Steps(100, 10) + Overrides{"policy.dtensor_cfg.lora_cfg.enabled=true"}),
+              HasSubstr("the trained model"));
+  EXPECT_EQ(review(kHuge, {"checkpointing.enabled=false"}), "");
+
+  const Overrides endless{"grpo.max_num_epochs=2000000000", "grpo.max_num_steps=2000000000",
+                          "checkpointing.save_period=1"};
+  EXPECT_EQ(review(264, endless), "");
+  EXPECT_THAT(progress_, IsEmpty());
+  EXPECT_EQ(review(264, endless + Overrides{"checkpointing.keep_top_k=null"}), "");
+  EXPECT_THAT(progress_, ElementsAre(HasSubstr("warning: this run needs")));
+  EXPECT_THAT(review(kHuge, endless + Overrides{"checkpointing.keep_top_k=null"}), HasSubstr("this run needs"));
+}
+
+TEST_F(Checkpoint, AFolderThatCannotBeMadeIsFoundWithoutWriting) {
+  for (const std::string key : {"logger.log_dir", "checkpointing.checkpoint_dir"}) {
+    const auto refusal = [&](const std::string& folder) {
+      return Refusal([&] { RequireWritableFolders(folder_.Job({absl::StrCat(key, "=", folder_.PathOf(folder))})); });
+    };
+    EXPECT_THAT(refusal("rows.jsonl/below"), HasSubstr(key + ": cannot write in"));
+    EXPECT_EQ(refusal("new/below"), "");
+    EXPECT_FALSE(fs::exists(folder_.path() / "new"));
+  }
+}
+
 TEST_F(Checkpoint, IsSavedByEitherPeriodAndAtTheEnd) {
   Train(Validating(Steps(7, 4) + Overrides{"checkpointing.ft_save_period=3", "checkpointing.keep_top_k=null",
                                            "grpo.val_period=4", "checkpointing.save_consolidated=true"}));
@@ -234,6 +309,35 @@ TEST_F(Checkpoint, AFullDiskFailsTheSaveAndHarmsNoEarlierOne) {
   Relaunch(job + Steps(4, 2));
   EXPECT_EQ(fake_.weight, 4);
   EXPECT_THAT(Folders(), ElementsAre("step_4"));
+}
+
+TEST_F(Checkpoint, ALogThatCannotBeWrittenCostsNoTrainingAndIsToldOnce) {
+  fake_.after_update = [&] {
+    if (fake_.weight == 3) folder_.Write(Log("train_data_step3.jsonl/in the way"), "");
+  };
+  EXPECT_THAT([&] { Train(Steps(100)); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("cannot write " + Log("train_data_step3.jsonl").string()),
+                                         HasSubstr("max_sample_log_mib=0"), HasSubstr(Step(4).string()))));
+  EXPECT_EQ(fake_.weight, 4);
+  EXPECT_THAT(Folders(), ElementsAre("step_4"));
+  EXPECT_EQ(Series("train/loss").size(), 4);
+  EXPECT_EQ(Status(), "failed");
+  EXPECT_THAT(progress_, Contains(HasSubstr("cannot write")).Times(0));
+}
+
+TEST_F(Checkpoint, TheStatusIsWrittenOverWhereNoNewFileCanBeMade) {
+  fake_.after_update = [&] { fs::create_directory(Log(absl::StrCat("status.json.", getpid(), ".unfinished"))); };
+  Train();
+  EXPECT_EQ(Status(), "finished");
+}
+
+TEST_F(Checkpoint, AnExportThatEndsEarlyLeavesNothingAndSaysWhereTheTrainingIs) {
+  observe_ = [&] { abort_ = standing_.stage == LaunchStage::kEnding; };
+  EXPECT_THAT([&] { Train(); }, ThrowsMessage<Error>(HasSubstr("reins export " + Step(2).string())));
+  for (const auto& entry : fs::directory_iterator(Log(""))) EXPECT_TRUE(entry.is_regular_file()) << entry;
+
+  observe_ = [&] { abort_ = false; };
+  EXPECT_TRUE(fs::exists(Relaunch().model_folder / "model.safetensors"));
 }
 
 TEST_F(Checkpoint, AFailedSaveEndsTheRunLongBeforeTheNextIsDue) {

@@ -48,7 +48,11 @@ class LoopTest : public ::testing::Test {
       save_by = fake_.clock.Now() + std::chrono::seconds(*limit);
     }
     return RunJob(job, {fake_.clock, save_by, stop_, progress, load_groups, attempt_,
-                        [&](const Standing& standing) { standing_ = standing; }});
+                        [&](const Standing& standing) {
+                          standing_ = standing;
+                          observe_();
+                        },
+                        &abort_});
   }
 
   // Goes on from whatever the launches before it saved.
@@ -100,6 +104,8 @@ class LoopTest : public ::testing::Test {
   FakeGroups fake_;
   FakeGroups critic_;
   std::atomic<bool> stop_ = false;
+  std::atomic<bool> abort_ = false;
+  std::function<void()> observe_ = [] {};  // Called when `standing_` has changed.
   std::vector<std::string> progress_;
   std::string launch_ = "exp_001";  // The one whose logs are read.
   std::string weights_fingerprint_;

@@ -13,6 +13,7 @@
 #include "algorithms/rollouts/rollout.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/pulse.h"
 #include "tests/algorithms/fake_groups.h"
 #include "tests/support/refusal.h"
 
@@ -37,6 +38,23 @@ std::vector<double> RatesOf(const FakeGroups& model) {
   for (const FakeGroups::Update& update : model.updates) rates.push_back(update.rates.learning_rate);
   return rates;
 }
+
+struct AlteredGenerator final : GenerationGroup {
+  explicit AlteredGenerator(FakeGroups& fake) : fake(fake) {}
+
+  void Submit(const std::vector<GroupRequest>& requests) override { fake.Submit(requests); }
+  void Continue(std::vector<NextTurn> turns) override { fake.Continue(std::move(turns)); }
+  void Interrupt() override {}
+  void UpdateWeights() override { fake.UpdateWeights(); }
+  std::vector<GeneratedGroup> TakeFinished(Seconds patience) override {
+    std::vector<GeneratedGroup> finished = fake.TakeFinished(patience);
+    alter(finished);
+    return finished;
+  }
+
+  FakeGroups& fake;
+  std::function<void(std::vector<GeneratedGroup>&)> alter = [](std::vector<GeneratedGroup>& /*finished*/) {};
+};
 
 class RolloutAlgorithms : public ::testing::Test {
  protected:
@@ -77,6 +95,8 @@ class RolloutAlgorithms : public ::testing::Test {
 
     Groups groups = fake_.groups();
     groups.value = job_.config.value ? &critic_ : nullptr;
+    groups.reward = &critic_;
+    groups.generation = &generator_;
     const AlgorithmEntry entry = FindAlgorithm(job_.config.algorithm);
     algorithm_ = entry.make(job_, groups);
     data_ = std::make_unique<DataCursor>(
@@ -93,6 +113,7 @@ class RolloutAlgorithms : public ::testing::Test {
   std::map<std::string, std::shared_ptr<Environment>> stand_ins_;  // For the job's own, by name.
   std::string shown_;
   FakeGroups fake_;
+  AlteredGenerator generator_{fake_};
   FakeGroups critic_;
   Timings timings_{fake_.clock};
   PreparedJob job_;
@@ -120,6 +141,44 @@ TEST_F(RolloutAlgorithms, LogProbsAreTakenOnlyWhereTheyMatter) {
     Step();
     EXPECT_EQ(fake_.calls, calls) << ::testing::PrintToString(overrides);
   }
+}
+
+TEST_F(RolloutAlgorithms, StepsThatTeachNothingGetOneWarningThatNamesTheCure) {
+  const auto warnings = [&](const std::string& algorithm, const Overrides& overrides) {
+    Start(algorithm, overrides);
+    std::string all;
+    for (int step = 1; step <= 4; ++step) all += Step(step).warning + "|";
+    return all;
+  };
+  const auto once = [](const std::string& cure) {
+    return ::testing::MatchesRegex("[|][|][^|]*" + cure + "[^|]*[|][|]");
+  };
+  WriteRows({"0", "0", "0", "0", "5", "0", "0", "0"});
+  const std::string in_order = "data.shuffle=false";
+  EXPECT_EQ(warnings("grpo", {in_order}), "||||");
+  EXPECT_THAT(warnings("grpo", {"grpo.num_generations_per_prompt=1", "policy.train_global_batch_size=2"}),
+              once("num_generations_per_prompt"));
+
+  WriteRows(std::vector<std::string>(8, "0"));
+  EXPECT_THAT(warnings("grpo", {}), once("reins grade"));
+  EXPECT_THAT(warnings("ppo", {}), once("reins grade"));
+  EXPECT_THAT(warnings("grpo", {"policy.generation.max_new_tokens=1"}), once("max_new_tokens"));
+  EXPECT_EQ(warnings("distillation", {}), "||||");
+}
+
+// The watchdog takes a pulse for progress, so it would never name the generator.
+TEST_F(RolloutAlgorithms, SamplesThatWaitForTheRewardModelGiveNoPulseWhileAGeneratorIsStuck) {
+  std::vector<uint64_t> seen;
+  generator_.alter = [&](std::vector<GeneratedGroup>& finished) {
+    if (!seen.empty()) finished.clear();
+    seen.push_back(pulses);
+    if (seen.size() == 5) throw Error("given up");
+  };
+  Start("grpo", {"data.train.env_name=reward_model", "env.reward_model.model_name=" + folder_.PathOf("model"),
+                 "env.reward_model.max_model_len=64",
+                 "env.reward_model.hf_config_overrides={architectures:[LlamaForSequenceClassification],num_labels:1}"});
+  EXPECT_THAT([&] { Step(); }, ThrowsMessage<Error>("given up"));
+  EXPECT_EQ(seen.at(1), seen.at(4));
 }
 
 TEST_F(RolloutAlgorithms, IfEverySampleIsMismatchedGrpoGoesOnAndPpoFails) {
@@ -356,6 +415,28 @@ TEST_F(Conversations, TheEnvironmentGetsItsStateBackAndSetsTheStopStrings) {
     EXPECT_EQ(asked.token_ids, Ids(std::string_view("a$?a$?a$?a$").substr(0, 2 + (3 * asked.turn))));
     EXPECT_EQ(asked.row->at("input"), asked.ground_truth);
   }
+}
+
+TEST_F(Conversations, DrawnIdsStayAsTheyAreThoughTheTokenizerWouldMergeThemOrLacksThem) {
+  constexpr TokenId kMerged = 258;
+  constexpr TokenId kPadding = 263;  // The output layer is wider than the tokenizer.
+  Json tokenizer = ReadJson(folder_.path() / "model/tokenizer.json");
+  tokenizer["model"]["vocab"].update({{"<|end|>", kEnd}, {"<|begin|>", kBegin}, {"ab", kMerged}});
+  tokenizer["model"]["merges"] = {"a b"};
+  folder_.Write("model/tokenizer.json", tokenizer.dump());
+  generator_.alter = [&](std::vector<GeneratedGroup>& finished) {
+    for (GeneratedGroup& group : finished) {
+      group.responses.at(0).tokens = {'a', 'b', kPadding, kEnd};
+      group.responses.at(0).log_probs.resize(4);
+    }
+  };
+  tool_->AnswerWith(
+      [](const Conversation& conversation) { return conversation.turn == 1 ? Feedback{} : Say("ab", 0); });
+  Start("grpo", {"grpo.max_rollout_turns=2"});
+  const Report report = Step();
+
+  EXPECT_THAT(Trained().samples[0].tokens, ElementsAre('a', 'b', kPadding, kEnd, kMerged, 'a', 'b', kPadding, kEnd));
+  EXPECT_EQ(report.rollout->replies[0].text, "abab");
 }
 
 TEST_F(Conversations, TheTemplateWritesMessagesAndExactlyOneNewlineFollowsTheModelsEndOfTurn) {

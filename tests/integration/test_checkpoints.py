@@ -40,6 +40,8 @@ def test_a_job_stopped_within_an_epoch_and_at_its_end_ends_as_the_unbroken_one(
     metrics = history(broken)
     assert list(metrics) == list(range(steps + 1))
     assert metrics[steps]["train/grad_norm"] > 0
+    if variant == "grpo":  # A reference that was copied from the resumed policy would give 0.
+        assert metrics[STEPS_PER_EPOCH + 1]["train/kl_penalty"] > 0
     if "dynamic" in variant:
         assert any(line.get("train/dynamic_sampling_num_gen_batches", 0) > 1 for line in metrics.values())
     launch("run", write_job(tmp_path / "unbroken", tiny_llama, variant, steps)).finish()

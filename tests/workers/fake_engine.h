@@ -150,6 +150,7 @@ class FakeEngine final : public Engine {
             rank = seat_.rank](const std::filesystem::path& folder) {
       REINS_CHECK(std::this_thread::get_id() != owner);
       while (exists(folder / "hold")) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      create_directory(folder / "weights");  // As the real one does, which fails with the library's own exception.
       WriteFileDurably(folder / WeightFile(rank), std::to_string(weight));
       if (with_optimizer && rank == 0) WriteFileDurably(folder / "optimizer", "");
     };
