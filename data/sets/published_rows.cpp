@@ -146,8 +146,11 @@ void ReadMessageTree(const RowReader& reader, std::vector<NewRow>& rows) {
 }
 
 NewRow ReadSquadRow(const RowReader& reader) {
-  Json messages = ListOf(MessageOf("system", TextOf(reader, "context")));
-  messages.push_back(MessageOf("user", QuestionOf(reader)));
+  const std::string passage = TextOf(reader, "context");
+  // A system_prompt_file replaces the system message, and must not take the passage with it.
+  const bool in_question = reader.entry().system_prompt_file.has_value();
+  Json messages = in_question ? Json::array() : ListOf(MessageOf("system", passage));
+  messages.push_back(MessageOf("user", (in_question ? passage + "\n\n" : "") + QuestionOf(reader)));
   return reader.Answered(reader.Question(std::move(messages), reader.entry().input_key), reader.Output(),
                          reader.entry().output_key);
 }

@@ -241,6 +241,7 @@ def test_named_text_sets(previews, write):
         assert exchanges(name, [record], split_validation_size=0) == [(["Q"], "1")], name
     squad = {"context": "C", "question": "Q", "answers": {"text": ["A", "B"], "answer_start": [0, 1]}}
     assert exchanges("squad", [squad]) == [(["C", "Q"], "A")]
+    assert exchanges("squad", [squad], system_prompt_file=write("system.txt", "S")) == [(["S", "C\n\nQ"], "A")]
 
     good = {
         "problem": "Q",
