@@ -71,8 +71,9 @@ std::string DescribeOldDriver(int cuda) {
 std::string DescribeFailure(const DriverLibrary& cuda, int status) {
   const char* text = "unknown error";
   if (const char* own = nullptr; cuda.Call("cuGetErrorString", status, &own)) text = own;
-  return absl::StrCat("the NVIDIA driver does not start: ", text, " (CUDA error ", status,
-                      "). Check nvidia-smi and CUDA_VISIBLE_DEVICES; after an update of the driver, restart the machine");
+  return absl::StrCat(
+      "the NVIDIA driver does not start: ", text, " (CUDA error ", status,
+      "). Check nvidia-smi and CUDA_VISIBLE_DEVICES; after an update of the driver, restart the machine");
 }
 
 GpuInfo Describe(const DriverLibrary& cuda, int index) {
@@ -146,7 +147,8 @@ std::optional<GpuUse> ReadGpuUse(const std::string& uuid) {
       !Nvml().Call("nvmlDeviceGetMemoryInfo", handle, &memory)) {
     return std::nullopt;
   }
-  GpuUse use{.memory_bytes = static_cast<int64_t>(memory.total), .used_memory_bytes = static_cast<int64_t>(memory.used)};
+  GpuUse use{.memory_bytes = static_cast<int64_t>(memory.total),
+             .used_memory_bytes = static_cast<int64_t>(memory.used)};
   struct {
     unsigned gpu, memory;
   } percent{};

@@ -26,8 +26,11 @@ endif()
 if(REINS_WITH_CUDA)
   # What libtorch opens by name: NVRTC, for the operations that it compiles on first use, and the part of cuDNN that
   # tells its version. The engine has no convolution or solver, and its attention never goes to cuDNN.
-  file(GLOB loaded_later ${REINS_TORCH_DIR}/lib/libcaffe2_nvrtc.so ${nvidia}/cu13/lib/libnvrtc-builtins.so.*
-    ${nvidia}/cudnn/lib/libcudnn_graph.so.*)
+  set(loaded_later ${REINS_TORCH_DIR}/lib/libcaffe2_nvrtc.so)
+  foreach(folder ${REINS_TORCH_DIR}/lib ${nvidia}/*/lib)
+    file(GLOB found ${folder}/libnvrtc-builtins.so.* ${folder}/libcudnn_graph.so.*)
+    list(APPEND loaded_later ${found})
+  endforeach()
   # cuSPARSE has a DT_RUNPATH, so it would look for this on LD_LIBRARY_PATH first, were it not loaded already.
   file(GLOB jit_link ${nvidia}/cu13/lib/libnvJitLink.so.*)
   if(jit_link)

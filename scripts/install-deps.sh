@@ -97,7 +97,7 @@ from_conda_forge() {
 [[ " $* " != *" test "* ]] || install_requirements trackers --requirement "$(dirname "$0")/requirements-trackers.txt"
 # This libstdc++ is built for old systems, and is newer than any that a cluster's NCCL plugin is likely to need.
 [[ " $* " != *" runtime "* ]] ||
-  from_conda_forge runtime "Reins gets this system's libstdc++, and needs a glibc as new as this system's" libstdcxx=15.3.0
+  from_conda_forge runtime "Reins gets this system's libstdc++, which may need a newer glibc" libstdcxx=15.3.0
 # RHEL 9's glibc, on which the tests run the archive.
 [[ " $* " != *" soak "* ]] ||
   from_conda_forge package-checks "some tests of the archive will skip" sysroot_linux-64=2.34 cuda-cuobjdump=13.0.85
