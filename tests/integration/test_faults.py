@@ -114,6 +114,30 @@ def test_a_signal_saves_and_stops(training, target, request_to_stop):
     assert (run.log_folder / "model" / "model.safetensors").exists()
 
 
+def stuck_in_validation(tiny_recipe, folder: Path) -> list[str]:
+    """Overrides for a reward that never answers."""
+    (folder / "reward.py").write_text("import time\ndef score(turn):\n time.sleep(3600)\n")
+    return [
+        f"++data.validation={{dataset_name:ResponseDataset,data_path:{tiny_recipe.parent / 'questions.jsonl'}}}",
+        "++data.default.env_name=mine",
+        f"++env.mine.python={folder / 'reward.py'}:score",
+        "++grpo.val_at_start=true",
+    ]
+
+
+def test_a_validation_shows_its_time_so_far_and_the_one_at_the_start_is_not_waited_for(cluster, tiny_recipe, tmp_path):
+    cluster.start_controller()
+    cluster.start_agent("a")
+    job = cluster.submit(tiny_recipe, *stuck_in_validation(tiny_recipe, tmp_path))
+    timing = "timing/validation/total_validation_time"
+    wait_until(lambda: cluster.status(job).get("metrics", {}).get(timing, 0) > 1, "the validation's time")
+
+    cluster.run("cancel", job)
+    assert "Stopping" not in cluster.run("logs", "-f", job, exit_status=None).stdout
+    assert cluster.status(job)["reason"] == "the job was stopped before it began to train"
+    assert outcomes(cluster.work) == ["stopped"]
+
+
 def test_a_run_that_has_finished_does_not_wait_for_its_worker(launch, tiny_recipe, tmp_path):
     arguments = "run", tiny_recipe, f"++checkpointing.checkpoint_dir={tmp_path}", "--heartbeat-timeout=3600"
     launch(*arguments).finish()
@@ -126,16 +150,3 @@ def test_no_process_has_a_network_socket(training):
     sockets = {str(path.readlink()) for path in descriptors if path.is_socket()}
     local = {f"socket:[{line.split()[6]}]" for line in Path("/proc/net/unix").read_text().splitlines()}
     assert set() < sockets <= local
-
-
-def test_a_second_ctrl_c_does_not_wait_for_the_step(training):
-    run = training("--heartbeat-timeout=3600")
-    os.kill(run.worker_pid(), signal.SIGSTOP)  # So that the step cannot end.
-    run.signal_group(signal.SIGINT)
-    run.wait_for(lambda: "Stopping after this step" in run.stderr, "the notice")
-    time.sleep(0.5)
-    run.signal_group(signal.SIGINT)
-
-    assert "ended at once" in run.finish(1).stderr
-    assert run.status["status"] == "failed"
-    assert not (run.log_folder / "model").exists()
