@@ -2,11 +2,13 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <fcntl.h>
 #include <sys/statvfs.h>
 
 #include <limits>
 #include <system_error>
 
+#include "base/descriptor.h"
 #include "base/memory_size.h"
 
 namespace reins {
@@ -15,7 +17,7 @@ namespace {
 std::string Cure(int cause, const std::string& or_else) {
   const bool full = cause == ENOSPC || cause == EDQUOT;
   const bool closed = cause == EACCES || cause == EPERM || cause == EROFS;
-  const char* cure = full ? "Make room on that disk" : closed ? "Make that folder writable" : "Check that folder";
+  const char* cure = full ? "Make room on that disk" : closed ? "Make that folder writable" : "Check that path";
   return absl::StrCat(cure, or_else.empty() ? "" : ", or ", or_else, ", and run it again");
 }
 
@@ -36,6 +38,11 @@ int64_t FreeBytes(const std::filesystem::path& path) {
   // Some FUSE file systems, and a tmpfs without a size, report no blocks at all.
   int64_t bytes = 0;
   return disk.f_blocks == 0 || __builtin_mul_overflow(disk.f_bavail, disk.f_frsize, &bytes) ? kNoLimit : bytes;
+}
+
+void SyncToDisk(const std::filesystem::path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.is_open() || fsync(file.get()) != 0) throw WriteError(path, errno);
 }
 
 std::string ByteSize(int64_t bytes) {

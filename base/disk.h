@@ -1,6 +1,6 @@
 #pragma once
 
-// What to say when a disk is full or closed to us, and how to find that out before the work.
+// Disks: how much room they have, whether a write has reached them, and what to say when it cannot.
 
 #include <cerrno>
 #include <cstdint>
@@ -27,6 +27,9 @@ class WriteError : public Error {
 // What this user may still write on the disk that holds, or would hold, `path`. Without limit if the disk does not say.
 // A quota is not seen.
 int64_t FreeBytes(const std::filesystem::path& path);
+
+// Waits until a file, or the entries of a folder, are on the disk. Throws WriteError.
+void SyncToDisk(const std::filesystem::path& path);
 
 // "512 KiB", "3.2 MiB" or "14.1 GiB".
 std::string ByteSize(int64_t bytes);

@@ -95,11 +95,7 @@ void WriteJson(const std::filesystem::path& path, const Json& content, Readers r
 
 void RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to) {
   if (rename(from.c_str(), to.c_str()) != 0) FailWriting(to);
-  const int folder = open(std::filesystem::absolute(to).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) FailWriting(to);
-  const int synced = fsync(folder);
-  close(folder);
-  if (synced != 0) FailWriting(to);
+  SyncToDisk(std::filesystem::absolute(to).parent_path());
 }
 
 }  // namespace reins

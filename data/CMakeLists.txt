@@ -7,6 +7,7 @@ reins_library(data
     example_source.cpp
     image_marks.cpp
     length_limit.cpp
+    messages.cpp
     prompt_format.cpp
     prompt_source.cpp
     row_survey.cpp
@@ -18,11 +19,13 @@ reins_library(data
     files/locations.cpp
     files/records.cpp
     files/scratch_file.cpp
+    files/spreadsheet_numbers.cpp
+    files/text_records.cpp
     hub/download_bar.cpp
     hub/http.cpp
-    hub/hub.cpp
     hub/hub_cache.cpp
     hub/hub_dataset.cpp
+    hub/hub_model.cpp
     hub/hub_repository.cpp
     hub/hub_settings.cpp
     hub/url_file.cpp

@@ -13,6 +13,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/checksum.h"
+#include "base/disk.h"
 #include "base/files.h"
 #include "base/safetensors.h"
 
@@ -65,14 +66,6 @@ std::vector<CheckpointFile> MeasureAll(const fs::path& folder, std::vector<Check
   }
   for (std::future<void>& reader : readers) reader.get();
   return files;
-}
-
-void Sync(const fs::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  const absl::Cleanup closer = [&] { close(descriptor); };
-  if (descriptor < 0 || fsync(descriptor) != 0) {
-    throw Error(absl::StrCat("cannot write ", path.string(), ": ", std::generic_category().message(errno)));
-  }
 }
 
 Manifest ParseManifest(const std::string& text, const fs::path& file) {
@@ -128,7 +121,7 @@ void VerifyCheckpoint(const fs::path& folder, const Manifest& manifest, std::str
 void SealCheckpoint(const fs::path& folder, Manifest manifest) {
   manifest.files.clear();
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    Sync(entry.path());
+    SyncToDisk(entry.path());
     if (!entry.is_directory()) manifest.files.push_back({entry.path().lexically_relative(folder)});
   }
   std::ranges::sort(manifest.files, {}, &CheckpointFile::path);

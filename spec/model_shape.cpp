@@ -3,12 +3,11 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <string_view>
 
 #include "base/error.h"
+#include "spec/model_families.h"
 
 namespace reins {
 namespace {
@@ -18,19 +17,6 @@ constexpr int64_t kMostLayers = 1024;
 constexpr int64_t kMostHeads = 1024;
 constexpr int64_t kWidestHead = 1024;
 constexpr int64_t kLargestSize = int64_t{1} << 24;
-
-// What transformers assumes for a field that config.json leaves out. 0 means that it follows from other fields.
-struct Family {
-  std::string_view model_type;
-  const char* class_prefix;
-  int64_t vocab, mlp_width, kv_heads, head_dim, max_positions;
-};
-
-constexpr std::array<Family, 3> kFamilies{{
-    {"llama", "Llama", 32000, 11008, 0, 0, 2048},
-    {"qwen2", "Qwen2", 151936, 22016, 32, 0, 32768},
-    {"qwen3", "Qwen3", 151936, 22016, 32, 128, 32768},
-}};
 
 // Typed access to a JSON object, in which null counts as absent.
 class Fields {
@@ -101,8 +87,10 @@ const Family& FindFamily(const Fields& fields) {
   const Json* type = fields.Find("model_type");
   const auto* family = std::ranges::find_if(
       kFamilies, [&](const Family& candidate) { return type != nullptr && *type == candidate.model_type; });
-  if (family == kFamilies.end()) fields.Reject("model_type", "only llama, qwen2, qwen3 and smolvlm are implemented");
-  return *family;
+  if (family != kFamilies.end()) return *family;
+  std::string names;
+  for (const Family& known : kFamilies) names.append(names.empty() ? "" : ", ").append(known.model_type);
+  fields.Reject("model_type", "only " + names + " and smolvlm are implemented, so name a model of those");
 }
 
 bool HasScalarHead(const Fields& fields, const Family& family) {
@@ -140,8 +128,13 @@ void RefuseSlidingWindow(const Fields& fields, int64_t layers) {
 }
 
 void RefuseQuantization(const Fields& fields) {
-  if (fields.Find("quantization_config") != nullptr) {
-    fields.Reject("quantization_config", "quantized weights are not implemented, so use the unquantized model");
+  constexpr const char* kAdvice = "Reins cannot train quantized weights, so name the model that these were made from";
+  // The second is MLX's.
+  for (const char* name : {"quantization_config", "quantization"}) {
+    const Json* settings = fields.Find(name);
+    if (settings == nullptr) continue;
+    if (settings->contains("quant_method")) fields.Child(name).Reject("quant_method", kAdvice);
+    fields.Reject(name, kAdvice);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "data/hub/hub_cache.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
@@ -19,6 +18,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/descriptor.h"
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/pulse.h"
@@ -28,6 +29,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kPartialSuffix = ".incomplete";
 constexpr size_t kSha1Digits = 40;
 constexpr size_t kSha256Digits = 64;
 
@@ -64,18 +66,18 @@ std::string HexDigest(const EVP_MD* kind, const std::string& prefix, const fs::p
 void WriteIfPossible(const fs::path& file, const std::string& content) {
   std::error_code ignored;
   fs::create_directories(file.parent_path(), ignored);
-  if (access(file.parent_path().c_str(), W_OK) == 0) WriteFileDurably(file, content);
-}
-
-[[noreturn]] void FailWriting(const fs::path& path, const std::error_code& cause) {
-  throw Error(absl::StrCat("cannot write ", path.string(), ": ", cause.message(),
-                           ". Set HF_HOME to a folder where downloads can be kept"));
+  if (access(file.parent_path().c_str(), W_OK) != 0) return;
+  try {
+    WriteFileDurably(file, content);
+  } catch (const WriteError& error) {
+    throw WriteError(file, error.cause(), kAnotherCache);
+  }
 }
 
 void MakeFolder(const fs::path& folder) {
   std::error_code cause;
   fs::create_directories(folder, cause);
-  if (cause) FailWriting(folder, cause);
+  if (cause) throw WriteError(folder, cause.value(), kAnotherCache);
 }
 
 }  // namespace
@@ -148,6 +150,16 @@ void HubCache::MarkAbsent(const std::string& commit, const std::string& file) co
   WriteIfPossible(folder_ / ".no_exist" / commit / file, "");
 }
 
+int64_t HubCache::BytesHeld(const std::string& etag) const {
+  REINS_CHECK(IsBlobName(etag));
+  for (const char* suffix : {"", kPartialSuffix}) {
+    std::error_code absent;
+    const auto size = static_cast<int64_t>(fs::file_size(folder_ / "blobs" / (etag + suffix), absent));
+    if (!absent) return size;
+  }
+  return 0;
+}
+
 void HubCache::Add(const std::string& commit, const std::string& file, const std::string& etag,
                    const std::function<void(const fs::path&)>& complete, const std::function<void()>& wait) const {
   REINS_CHECK(IsRepositoryFile(file) && IsBlobName(etag));
@@ -156,14 +168,13 @@ void HubCache::Add(const std::string& commit, const std::string& file, const std
   for (const fs::path& folder : {locks_, blob.parent_path(), link.parent_path()}) MakeFolder(folder);
 
   const fs::path lock_file = locks_ / (etag + ".lock");
-  const int lock = open(lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
-  if (lock < 0) FailWriting(lock_file, {errno, std::generic_category()});
-  const absl::Cleanup unlock = [lock] { close(lock); };
+  const Descriptor lock(open(lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664));
+  if (!lock.is_open()) throw WriteError(lock_file, errno, kAnotherCache);
   // On a file system with no locks, the checksum still keeps a mixed-up file out.
-  while (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) wait();
+  while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) wait();
 
   if (!fs::exists(blob)) {
-    const fs::path partial = blob.string() + ".incomplete";
+    const fs::path partial = blob.string() + kPartialSuffix;
     complete(partial);
     RenameDurably(partial, blob);
   }
@@ -171,7 +182,7 @@ void HubCache::Add(const std::string& commit, const std::string& file, const std
   fs::remove(link);  // One whose blob was deleted.
   std::error_code cause;
   fs::create_symlink(blob.lexically_relative(link.parent_path()), link, cause);
-  if (cause) FailWriting(link, cause);
+  if (cause) throw WriteError(link, cause.value(), kAnotherCache);
 }
 
 }  // namespace reins

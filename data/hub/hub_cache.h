@@ -19,6 +19,9 @@ bool IsRepositoryFile(const std::string& file);
 // name that is neither, as some mirrors use.
 bool MatchesBlobName(const std::filesystem::path& file, const std::string& etag);
 
+// The advice for a cache that cannot be written.
+inline constexpr const char* kAnotherCache = "set HF_HOME to a folder on another disk";
+
 enum class HubKind : uint8_t { kModel, kDataset };
 
 // One repository's part of the Hugging Face cache, laid out as huggingface_hub does. A data set's begins with
@@ -45,6 +48,9 @@ class HubCache {
   std::filesystem::path Snapshot(const std::string& commit) const;
   bool KnownAbsent(const std::string& commit, const std::string& file) const;
   void MarkAbsent(const std::string& commit, const std::string& file) const;
+
+  // How much of that blob is here, whole or in part.
+  int64_t BytesHeld(const std::string& etag) const;
 
   // Links a snapshot's file to its blob. If there is no such blob yet, `complete` must finish the partial file that it
   // is given. `wait` is called again and again while another process holds the blob's lock.

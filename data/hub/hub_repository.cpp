@@ -1,21 +1,22 @@
 #include "data/hub/hub_repository.h"
 
-#include <absl/cleanup/cleanup.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
-#include <fcntl.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <thread>
 #include <utility>
 
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/logging.h"
 #include "base/pulse.h"
 #include "data/hub/download_bar.h"
+#include "data/models/model_files.h"
 
 namespace reins {
 namespace {
@@ -24,8 +25,11 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr int kMostRedirects = 10;
+constexpr int64_t kLargestFile = int64_t{1} << 42;  // Above any real one, so that sizes can be summed.
 constexpr int kMostAttempts = 4;
 constexpr auto kFirstPause = 250ms;  // Doubles with each attempt.
+
+constexpr const char* kTokensPage = "https://huggingface.co/settings/tokens";
 
 constexpr int kPartialContent = 206;
 constexpr int kUnauthorized = 401;
@@ -53,17 +57,6 @@ int64_t SizeOf(const HttpReply& reply) {
 }
 
 int64_t BytesIn(const fs::path& file) { return fs::exists(file) ? static_cast<int64_t>(fs::file_size(file)) : 0; }
-
-[[noreturn]] void FailWriting(const fs::path& file) {
-  throw Error(absl::StrCat("cannot write ", file.string(), ": ", std::generic_category().message(errno),
-                           ". Make room, or set HF_HOME to a folder on another disk"));
-}
-
-void Sync(const fs::path& file) {
-  const int descriptor = open(file.c_str(), O_WRONLY | O_CLOEXEC);
-  const absl::Cleanup closer = [descriptor] { close(descriptor); };
-  if (descriptor < 0 || fsync(descriptor) != 0) FailWriting(file);
-}
 
 }  // namespace
 
@@ -103,20 +96,27 @@ HubRepository::HubRepository(HubSettings settings, HubKind kind, std::string nam
       stop_(stop),
       client_(stop) {}
 
-bool HubRepository::Fetch(const std::string& file) {
-  if (!IsRepositoryFile(file)) {
-    throw InputError(absl::StrCat(name_, " names a file outside its own folder: ", EscapeUrlPath(file)));
+bool HubRepository::Fetch(const std::string& file) { return !FetchAll({file}); }
+
+std::optional<std::string> HubRepository::FetchAll(const std::set<std::string>& files) {
+  std::map<std::string, HttpReply> described;
+  for (const std::string& file : files) {
+    if (!IsRepositoryFile(file)) {
+      throw InputError(absl::StrCat(name_, " names a file outside its own folder: ", EscapeUrlPath(file)));
+    }
+    if (fs::exists(folder() / file)) continue;
+    if (cache_.KnownAbsent(commit_, file) || settings_.offline) return file;
+    const HttpReply& description = described[file] = Describe(commit_, file);
+    if (SaysNoSuchFile(description)) {
+      cache_.MarkAbsent(commit_, file);
+      return file;
+    }
+    if (!DescribesFile(description)) Fail(description);
+    Pulse();
   }
-  if (fs::exists(folder() / file)) return true;
-  if (cache_.KnownAbsent(commit_, file) || settings_.offline) return false;
-  const HttpReply description = Describe(commit_, file);
-  if (SaysNoSuchFile(description)) {
-    cache_.MarkAbsent(commit_, file);
-    return false;
-  }
-  if (!DescribesFile(description)) Fail(description);
-  Store(file, description);
-  return true;
+  if (!described.empty()) RequireRoomFor(described);
+  for (const auto& [file, description] : described) Store(file, description);
+  return std::nullopt;
 }
 
 void HubRepository::FailLacking(const std::string& what) const {
@@ -136,6 +136,7 @@ std::string HubRepository::PagePath() const { return kind_ == HubKind::kModel ? 
 
 HttpReply HubRepository::Follow(HttpRequest request) {
   HttpReply reply = FollowRedirects(client_, settings_, std::move(request));
+  has_answered_ |= reply.status != 0;
   ThrowIfStopped();
   return reply;
 }
@@ -153,12 +154,30 @@ HttpReply HubRepository::Describe(const std::string& revision, const std::string
   return Persist([&] { return Follow({.url = Url(revision, file), .patience = settings_.metadata_patience}); });
 }
 
-void HubRepository::Store(const std::string& file, const HttpReply& description) {
-  const std::string etag = EtagOf(description);
+std::string HubRepository::BlobOf(const std::string& file, const HttpReply& description) const {
+  std::string etag = EtagOf(description);
   if (!IsBlobName(etag)) {
     throw Error(absl::StrCat(OriginOf(settings_.endpoint), " gave no usable ETag for ", file, " of ", name_,
                              ". Check HF_ENDPOINT and any proxy"));
   }
+  return etag;
+}
+
+void HubRepository::RequireRoomFor(const std::map<std::string, HttpReply>& described) const {
+  int64_t needed = 0;
+  for (const auto& [file, description] : described) {
+    const int64_t size = std::clamp<int64_t>(SizeOf(description), 0, kLargestFile);
+    needed += std::max<int64_t>(size - cache_.BytesHeld(BlobOf(file, description)), 0);
+  }
+  if (const int64_t free = FreeBytes(folder()); needed > free) {
+    throw Error(absl::StrCat("cannot download ", name_, ": it takes another ", ByteSize(needed), ", and the disk of ",
+                             settings_.cache.string(), " has ", ByteSize(free), " free. Make room there, or ",
+                             kAnotherCache));
+  }
+}
+
+void HubRepository::Store(const std::string& file, const HttpReply& description) {
+  const std::string etag = BlobOf(file, description);
   bool told = false;
   cache_.Add(
       commit_, file, etag, [&](const fs::path& partial) { Download(file, etag, SizeOf(description), partial); },
@@ -192,13 +211,13 @@ void HubRepository::Download(const std::string& file, const std::string& etag, i
     if (!MayPass(reply) || ++failures == kMostAttempts) Fail(reply);
     std::this_thread::sleep_for(kFirstPause * (1U << static_cast<unsigned>(failures - 1)));
   }
-  Sync(partial);
+  SyncToDisk(partial);
 }
 
 HttpReply HubRepository::ResumeDownload(const std::string& file, int64_t size, const fs::path& partial) {
   int64_t done = BytesIn(partial);
   std::ofstream stream(partial, std::ios::binary | std::ios::app);
-  if (!stream) FailWriting(partial);
+  if (!stream) throw WriteError(partial, errno, kAnotherCache);
   DownloadBar bar(file, done, size);
   bool first = true;
   const auto take = [&](const HttpReply& reply, std::string_view bytes) {
@@ -208,7 +227,7 @@ HttpReply HubRepository::ResumeDownload(const std::string& file, int64_t size, c
     }
     done += std::ssize(bytes);
     if (size >= 0 && done > size) throw Error(absl::StrCat(file, " of ", name_, " is longer than the hub says"));
-    if (!(stream << bytes << std::flush)) FailWriting(partial);
+    if (!(stream << bytes << std::flush)) throw WriteError(partial, errno, kAnotherCache);
     bar.Show(done);
     Pulse();
   };
@@ -219,21 +238,38 @@ void HubRepository::ThrowIfStopped() const {
   if (stop_ != nullptr && *stop_) throw Error("the download of " + name_ + " was stopped; the next launch resumes it");
 }
 
+// Empty unless the reply is about who may read.
+std::string HubRepository::ExplainAccess(const HttpReply& reply) const {
+  const std::string page = "https://huggingface.co/" + PagePath();
+  const std::string token = "the access token in " + settings_.token_source;
+  const std::string message = reply.Header("x-error-message");
+  const bool gated = reply.Header("x-error-code") == "GatedRepo";
+  if (gated && settings_.token.empty()) {
+    return absl::StrCat("the ", Noun(), " is gated. Ask for access at ", page,
+                        ", then set HF_TOKEN to an access token from ", kTokensPage);
+  }
+  if (absl::StrContains(message, "fine-grained token")) {
+    return absl::StrCat("the ", Noun(), " is gated, and ", token,
+                        " may not read gated repositories. Give it that permission at ", kTokensPage);
+  }
+  // The hub may take a bad token for none.
+  if ((gated && reply.status == kUnauthorized) || message == "Invalid credentials in Authorization header") {
+    return absl::StrCat("the hub rejects ", token, ". Replace it with one from ", kTokensPage);
+  }
+  if (!gated) return "";
+  return absl::StrCat("the ", Noun(), " is gated, and the account of ", token, " has no access yet. Ask for it at ",
+                      page, ", and wait until it is granted");
+}
+
 std::string HubRepository::Explain(const HttpReply& reply) const {
   const std::string hub = OriginOf(settings_.endpoint);
   const std::string sign_in = settings_.token.empty() ? "set HF_TOKEN to an access token of an account that may read it"
                                                       : "check that your access token is valid and may read it";
   if (!reply.failure.empty()) return absl::StrCat(hub, " cannot be reached (", reply.failure, ")");
-  if (reply.Header("x-error-code") == "GatedRepo") {
-    return absl::StrCat("the ", Noun(), " is gated: ask for access at https://huggingface.co/", PagePath(), ", and ",
-                        sign_in);
-  }
+  if (std::string access = ExplainAccess(reply); !access.empty()) return access;
   if (reply.Header("x-error-code") == "RevisionNotFound") return "it has no such branch, tag or commit";
   if (reply.Header("x-error-code") == "EntryNotFound" && kind_ == HubKind::kModel) {
-    return "it has no config.json, so it is not a Transformers model";
-  }
-  if (reply.Header("x-error-message") == "Invalid credentials in Authorization header") {
-    return "the hub rejects your access token: set HF_TOKEN to a valid one";
+    return absl::StrCat("it ", kNotATransformersModel);
   }
   // So as not to reveal private models, the hub answers 401 for one that does not exist.
   if (reply.status == kUnauthorized || reply.status == kNotFound) {
@@ -253,8 +289,10 @@ void HubRepository::WarnOfCachedCopy(const HttpReply& reply) const {
 
 void HubRepository::Fail(const HttpReply& reply) const {
   const std::string message = absl::StrCat("cannot download ", name_, ": ", Explain(reply));
-  if (MayPass(reply)) throw TransientError(message);
-  throw InputError(message);
+  if (!MayPass(reply)) throw InputError(message);
+  // Where there is no network, a restart of the job would only say the same again.
+  if (!has_answered_) throw Error(absl::StrCat(message, ". ", kWithoutNetwork));
+  throw TransientError(reply.failure.empty() ? message : message + "; try again, and the download resumes");
 }
 
 }  // namespace reins

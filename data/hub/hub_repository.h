@@ -5,6 +5,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <optional>
+#include <set>
 #include <string>
 
 #include "data/hub/http.h"
@@ -15,6 +18,11 @@ namespace reins {
 
 // What is cached must not keep a node with no network waiting.
 inline constexpr std::chrono::seconds kPatienceWhenCached{2};
+
+// The advice for a server that has never answered.
+inline constexpr const char* kWithoutNetwork =
+    "Check the network and https_proxy. If this node has no internet, first run `reins fetch` on one that has, with "
+    "the same HF_HOME";
 
 // The token goes to the endpoint alone. A HEAD stops at a redirect that describes the file.
 HttpReply FollowRedirects(HttpClient& client, const HubSettings& settings, HttpRequest request);
@@ -32,6 +40,9 @@ class HubRepository {
 
   // Makes sure that the file is in folder(). False if the repository has none or, in offline mode, the cache has none.
   bool Fetch(const std::string& file);
+  // The same for several, which returns one that is lacking. It downloads none until it knows that all are there, and
+  // that the disk has room for them.
+  std::optional<std::string> FetchAll(const std::set<std::string>& files);
 
   // Throws InputError for something that Fetch did not find, with the reason.
   [[noreturn]] void FailLacking(const std::string& what) const;
@@ -57,14 +68,18 @@ class HubRepository {
  private:
   const char* Noun() const;
   std::string PagePath() const;
+  std::string BlobOf(const std::string& file, const HttpReply& description) const;
+  void RequireRoomFor(const std::map<std::string, HttpReply>& described) const;
   void Download(const std::string& file, const std::string& etag, int64_t size, const std::filesystem::path& partial);
   HttpReply ResumeDownload(const std::string& file, int64_t size, const std::filesystem::path& partial);
   void ThrowIfStopped() const;
+  std::string ExplainAccess(const HttpReply& reply) const;
   std::string Explain(const HttpReply& reply) const;
 
   HubKind kind_;
   const std::atomic<bool>* stop_;
   HttpClient client_;
+  bool has_answered_ = false;
 };
 
 }  // namespace reins

@@ -45,16 +45,19 @@ std::chrono::seconds SecondsVariable(const char* name, std::chrono::seconds othe
   return std::chrono::seconds(std::min(seconds, kLongest));
 }
 
-std::string FindToken(const fs::path& file) {
-  std::optional<std::string> token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  const std::string source = token ? "HF_TOKEN" : file.string();
+void FindToken(const fs::path& file, HubSettings& settings) {
   std::error_code ignored;
-  if (!token) token = fs::is_regular_file(file, ignored) ? ReadText(file) : "";
-  absl::StripAsciiWhitespace(&*token);
-  if (!std::ranges::all_of(*token, absl::ascii_isgraph)) {
-    throw InputError(source + " is not an access token: it has spaces, line breaks or other special characters in it");
+  if (const std::optional<std::string> token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})) {
+    settings.token = *token;
+  } else if (fs::is_regular_file(file, ignored)) {
+    settings.token = ReadText(file);
+    settings.token_source = file.string();
   }
-  return *token;
+  absl::StripAsciiWhitespace(&settings.token);
+  if (!std::ranges::all_of(settings.token, absl::ascii_isgraph)) {
+    throw InputError(settings.token_source +
+                     " is not an access token: it has spaces, line breaks or other special characters in it");
+  }
 }
 
 }  // namespace
@@ -68,7 +71,7 @@ HubSettings HubSettings::FromEnvironment() {
   settings.cache = PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
   settings.assets = PathVariable({"HF_ASSETS_CACHE"}, home / "assets");
   if (!FlagVariable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) {
-    settings.token = FindToken(PathVariable({"HF_TOKEN_PATH"}, home / "token"));
+    FindToken(PathVariable({"HF_TOKEN_PATH"}, home / "token"), settings);
   }
   settings.offline = FlagVariable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
   settings.metadata_patience = SecondsVariable("HF_HUB_ETAG_TIMEOUT", settings.metadata_patience);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/checksum.h"
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/logging.h"
@@ -30,11 +31,21 @@ std::string Explain(const HttpReply& reply) {
   return reply.failure.empty() ? absl::StrCat("the server answers with HTTP ", reply.status) : reply.failure;
 }
 
+// Those of processes that were ended. No download waits this long for its next bytes.
+void RemoveAbandonedCopies(const fs::path& folder) {
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(2);
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().extension() == ".unfinished" && entry.last_write_time(ignored) < long_ago)
+      fs::remove(entry, ignored);
+  }
+}
+
 void Download(HttpClient& client, const HubSettings& settings, const std::string& url, const std::string& shown,
               const fs::path& file) {
   std::error_code cause;
   fs::create_directories(file.parent_path(), cause);
-  if (cause) throw Error(absl::StrCat("cannot write ", file.string(), ": ", cause.message(), ". Set HF_HOME"));
+  if (cause) throw WriteError(file, cause.value());
   DurableFile copy(file);
   std::optional<DownloadBar> bar;
   int64_t done = 0;
@@ -48,6 +59,7 @@ void Download(HttpClient& client, const HubSettings& settings, const std::string
   const HttpReply reply =
       FollowRedirects(client, settings, {.url = url, .patience = settings.download_patience, .body = take});
   const std::string failure = absl::StrCat("cannot download ", shown, ": ", Explain(reply));
+  if (reply.status == 0) throw Error(absl::StrCat(failure, ". ", kWithoutNetwork));
   if (MayPass(reply)) throw TransientError(failure);
   if (!reply.Succeeded()) throw InputError(failure);
   copy.Commit();
@@ -73,6 +85,7 @@ fs::path FetchUrl(const HubSettings& settings, const std::string& url) {
                                   ". Unset HF_HUB_OFFLINE to download it, or run reins fetch on a node with internet"));
   }
 
+  RemoveAbandonedCopies(folder);
   HttpClient client(nullptr);
   const HttpReply reply = FollowRedirects(
       client, settings, {.url = url, .patience = cached ? kPatienceWhenCached : settings.metadata_patience});
@@ -82,8 +95,12 @@ fs::path FetchUrl(const HubSettings& settings, const std::string& url) {
   }
   const std::string version = DescribesFile(reply) ? VersionOf(reply) : "";
   if (cached && !version.empty() && fs::exists(version_file) && ReadFile(version_file) == version) return file;
-  Download(client, settings, url, shown, file);
-  WriteFileDurably(version_file, version);
+  try {
+    Download(client, settings, url, shown, file);
+    WriteFileDurably(version_file, version);
+  } catch (const WriteError& error) {
+    throw WriteError(file, error.cause(), kAnotherCache);
+  }
   return file;
 }
 

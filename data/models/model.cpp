@@ -1,6 +1,7 @@
 #include "data/models/model.h"
 
 #include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -9,7 +10,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "data/hub/hub.h"
+#include "base/safetensors.h"
+#include "data/hub/hub_model.h"
 #include "data/images/image_processor.h"
 #include "data/models/model_files.h"
 #include "spec/adapters.h"
@@ -45,9 +47,7 @@ void FetchSafetensors(HubModel& model) {
     if (!shard.is_string()) throw InputError(index_file.string() + ": weight_map must map tensors to file names");
     shards.insert(shard.get<std::string>());
   }
-  for (const std::string& shard : shards) {
-    if (!model.Fetch(shard)) model.FailLacking(shard);
-  }
+  if (const std::optional<std::string> lacking = model.FetchAll(shards)) model.FailLacking(*lacking);
 }
 
 void AddEosIds(const Json& config, const fs::path& file, std::set<int64_t>& ids) {
@@ -93,13 +93,35 @@ std::optional<std::string> ChosenChatTemplate(const TokenizerConfig& config) {
   return std::nullopt;
 }
 
+// Names what people often give in the place of one.
+void RequireModelFolder(const ModelConfig& source, const fs::path& folder) {
+  const std::string key = source.key + ".model_name";
+  const std::string& name = source.model_name;
+  if (fs::exists(folder / "config.json")) {
+    // A snapshot may lack its safetensors only because they have not been downloaded yet.
+    const bool pickled =
+        fs::exists(folder / "pytorch_model.bin") || fs::exists(folder / "pytorch_model.bin.index.json");
+    if (pickled && fs::is_directory(name)) SafetensorsReader::OpenModel(folder);
+    return;
+  }
+  if (fs::exists(folder / checkpoint::kManifest) || !ListCheckpoints(folder).empty()) {
+    throw ConfigError(key, absl::StrCat(name, " is a checkpoint; make a model of it with `reins export ", name,
+                                        " DIR`, and name that"));
+  }
+  throw ConfigError(key, absl::StrCat(name, " ", kNotATransformersModel));
+}
+
 Network ReadNetwork(const JobConfig& job, const ModelConfig& source, ModelFiles files) {
   Network network{.name = source.model_name};
-  if (!job.bench) network.folder = ResolveModelFolder(source.model_name, files);
+  if (!job.bench) {
+    network.folder = ResolveModelFolder(source.model_name, files);
+    RequireModelFolder(source, network.folder);
+  }
   const fs::path file = network.folder / "config.json";
   const Json config = ApplyConfigOverrides(job.bench ? Json::parse(job.bench->model_config) : ReadJson(file), source);
   network.config = config.dump();
-  network.shape = ParseModelShape(config, job.bench ? "bench.model" : file.string());
+  network.shape =
+      ParseModelShape(config, job.bench ? "bench.model" : (fs::path(network.name) / "config.json").string());
   return network;
 }
 
@@ -242,8 +264,12 @@ void Fetch(Network& network, const std::atomic<bool>* stop) {
 fs::path ResolveModelFolder(const std::string& name, ModelFiles files, const std::atomic<bool>* stop) {
   std::error_code ignored;
   if (fs::is_directory(name, ignored)) return fs::absolute(name);
-  if (fs::exists(name, ignored))
+  if (absl::EndsWithIgnoreCase(name, ".gguf")) {
+    throw InputError(name + " is a GGUF file, which Reins cannot train; name the model that it was made from");
+  }
+  if (fs::exists(name, ignored)) {
     throw InputError(name + " is a file; name the model's folder, which holds config.json");
+  }
   if (!IsHubName(name)) {
     throw InputError("there is no folder \"" + name + "\", and it is not a hub name such as Qwen/Qwen2.5-1.5B");
   }
@@ -280,6 +306,19 @@ Model OpenModel(const JobConfig& job, ModelFiles files) {
     model.reward = std::make_shared<Model>(OpenRewardModel(job, *reward, files));
   }
   return model;
+}
+
+bool WeightsAreHere(const Model& model) {
+  const auto is_here = [](const Network& network) {
+    try {
+      if (!network.folder.empty()) SafetensorsReader::OpenModel(network.folder);
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  return is_here(model) && (!model.value || is_here(*model.value)) && (!model.teacher || is_here(*model.teacher)) &&
+         (!model.reward || is_here(*model.reward));
 }
 
 void FetchWeights(Model& model, const std::atomic<bool>* stop) {

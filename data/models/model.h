@@ -62,6 +62,9 @@ struct Model : Network {
 // Also checks that the job's lengths and token ids suit each network, and that all agree on what an id means.
 Model OpenModel(const JobConfig& job, ModelFiles files);
 
+// Whether FetchWeights would find all that it needs, with no download.
+bool WeightsAreHere(const Model& model);
+
 // Downloads the weights of every network of a model that was opened without them. Does nothing for a benchmark.
 void FetchWeights(Model& model, const std::atomic<bool>* stop = nullptr);
 

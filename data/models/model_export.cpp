@@ -7,10 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <set>
 
+#include "base/disk.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/safetensors.h"
@@ -19,6 +22,7 @@
 #include "data/models/weight_converter.h"
 #include "spec/adapters.h"
 #include "spec/checkpoint.h"
+#include "spec/model_families.h"
 
 namespace reins {
 namespace {
@@ -41,12 +45,14 @@ void MakeFolderAtomically(const fs::path& name, const std::function<void(const f
   const fs::path unfinished = absl::StrCat(folder.string(), ".", getpid(), ".unfinished");
   std::error_code cause;
   fs::remove_all(unfinished, cause);  // Left by a killed process that had this id.
-  if (!fs::create_directories(unfinished, cause)) {
-    throw Error(absl::StrCat("cannot make ", folder.string(), ": ", cause.message()));
-  }
   const absl::Cleanup discard = [&] { fs::remove_all(unfinished, cause); };
-  fill(unfinished);
-  RenameDurably(unfinished, folder);
+  try {
+    if (!fs::create_directories(unfinished, cause)) throw WriteError(unfinished, cause.value());
+    fill(unfinished);
+    RenameDurably(unfinished, folder);
+  } catch (const WriteError& error) {
+    throw WriteError(folder, error.cause());  // The file that it names is about to go.
+  }
 }
 
 WeightType ComputeType(const fs::path& state) {
@@ -107,9 +113,9 @@ class Exporter {
 
  private:
   void DescribeAsClassifier(std::optional<TokenId> pad) {
-    std::string family = config_.at("model_type");
-    family[0] = absl::ascii_toupper(family[0]);
-    config_["architectures"] = {family + "ForSequenceClassification"};
+    const auto* family = std::ranges::find(kFamilies, config_.at("model_type").get<std::string>(), &Family::model_type);
+    REINS_CHECK(family != kFamilies.end());
+    config_["architectures"] = {absl::StrCat(family->class_prefix, "ForSequenceClassification")};
     config_.erase("num_labels");  // Transformers counts the labels.
     config_["id2label"] = {{"0", "LABEL_0"}};
     config_["label2id"] = {{"LABEL_0", 0}};
@@ -131,8 +137,9 @@ class Exporter {
                                     " base model is no longer in ", network_.folder.string(),
                                     "; say where it is with --base", or_else));
     }
-    fs::path folder = in_place ? network_.folder
-                               : ResolveModelFolder(options_.base.value_or(network_.name), ModelFiles::kWithWeights);
+    fs::path folder =
+        in_place ? network_.folder
+                 : ResolveModelFolder(options_.base.value_or(network_.name), ModelFiles::kWithWeights, options_.stop);
     if (!network_.fingerprint.empty() && WeightsFingerprint(folder) != network_.fingerprint) {
       throw InputError(absl::StrCat("the weights in ", folder.string(), " are not those that ", what,
                                     " was trained on; say where they are with --base", or_else));
@@ -203,14 +210,34 @@ class Exporter {
     WriteJson(folder / "base/config.json", config_);
   }
 
+  // Before the work, which would otherwise fill the disk for everyone who shares it.
+  void RequireRoom(const std::vector<TensorHeader>& headers, const fs::path& folder) const {
+    int64_t needed = 0;
+    for (const TensorHeader& header : headers) {
+      needed += std::accumulate(header.shape.begin(), header.shape.end(), static_cast<int64_t>(FormatOf(type_).bytes),
+                                std::multiplies());
+    }
+    if (const int64_t free = FreeBytes(folder); needed > free) {
+      throw Error(absl::StrCat("cannot write the model in ", folder.parent_path().string(), ": its weights take ",
+                               ByteSize(needed), ", and that disk has ", ByteSize(free),
+                               " free. Make room there, or export the checkpoint to another disk"));
+    }
+  }
+
   void WriteTensors(const std::vector<Entry>& entries, const fs::path& folder) const {
     std::vector<TensorHeader> headers;
     headers.reserve(entries.size());
     for (const Entry& entry : entries) {
       headers.push_back({entry.name, std::string(FormatOf(type_).safetensors_name), entry.source->header.shape});
     }
+    RequireRoom(headers, folder);
     WeightConverter converter(type_);
-    const TensorBytes bytes = [&](size_t i) { return converter.Convert(*entries[i].source, entries[i].update); };
+    const TensorBytes bytes = [&](size_t i) {
+      if (options_.stop != nullptr && *options_.stop) {
+        throw Error("the export was stopped, and has left nothing behind; run it again to start over");
+      }
+      return converter.Convert(*entries[i].source, entries[i].update);
+    };
     if (options_.adapter) {
       WriteSafetensors(folder / "adapter_model.safetensors", headers, bytes);
     } else {

@@ -9,6 +9,11 @@ inline constexpr std::array kOptionalTokenizerFiles{"tokenizer_config.json", "sp
                                                     "chat_template.jinja", "chat_template.json"};
 inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 
+// Follows the name of a folder or repository.
+inline constexpr const char* kNotATransformersModel =
+    "has no config.json, so it is not a Transformers model. In place of a GGUF file or a PEFT adapter, name the model "
+    "that it was made from";
+
 // In a role's saved state: "bfloat16" or "float32", whichever the worker computed in. Its tensors are float32 either
 // way.
 inline constexpr const char* kPrecisionFile = "precision.txt";

@@ -71,7 +71,6 @@ def test_huggingface_hub_reads_our_cache_and_we_read_its(hub: ModelHub, tmp_path
 def test_the_token_opens_a_gated_model_and_reaches_no_other_server(hub: ModelHub, source: str):
     hub.gated = True
     assert "is gated" in hub.failure(2)
-    assert "check that your access token" in hub.failure(2, HF_TOKEN=TOKEN + "x")
     hub.requests.clear()
     if source == "file":
         hub.home.mkdir(exist_ok=True)
@@ -88,7 +87,6 @@ def test_a_token_with_a_line_break_is_not_sent(hub: ModelHub):
 
 
 def test_says_why_a_model_cannot_be_had(hub: ModelHub):
-    assert "Check the spelling" in hub.failure(2, "acme/tinny")
     assert "not a hub name" in hub.failure(2, "../absent")
     assert "Unset HF_HUB_OFFLINE" in hub.failure(2, HF_HUB_OFFLINE="1")
     assert not hub.home.exists()

@@ -119,7 +119,7 @@ def test_what_cannot_be_had_says_why(hub):
     refusal = hub.previews.refusal(f"{hub.endpoint}/absent.csv?signature=abc")
     assert "absent.csv" in refusal and "HTTP 404" in refusal and "abc" not in refusal
     hub.gated = True
-    assert f"ask for access at https://huggingface.co/datasets/{NAME}" in hub.previews.refusal(NAME)
+    assert f"Ask for access at https://huggingface.co/datasets/{NAME}" in hub.previews.refusal(NAME)
     hub.previews.variables["HF_TOKEN"] = TOKEN
     assert len(hub.previews.rows(NAME)) == 3
     hub.branches["main"] = {"../../train.jsonl": as_lines(numbered(1))}

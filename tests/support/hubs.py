@@ -13,6 +13,8 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 TOKEN = "hf_secret_for_this_test"
+STRANGERS_TOKEN = "hf_of_an_account_without_access"
+FINE_GRAINED_TOKEN = "hf_without_the_right_to_gated_repositories"
 LISTING_PAGE = 2
 
 Files = dict[str, bytes]
@@ -117,8 +119,11 @@ class Handler(BaseHTTPRequestHandler):
     def refuses_entry(self, hub: Hub, name: str) -> bool:
         authorization = self.headers["Authorization"]
         refused = hub.is_gated(name) and authorization != f"Bearer {TOKEN}"
-        if refused:
-            self.reply(401 if authorization is None else 403, {"X-Error-Code": "GatedRepo"})
+        if refused and authorization == f"Bearer {FINE_GRAINED_TOKEN}":
+            advice = "Please enable access to public gated repositories in your fine-grained token settings"
+            self.reply(403, {"X-Error-Message": advice})
+        elif refused:
+            self.reply(403 if authorization == f"Bearer {STRANGERS_TOKEN}" else 401, {"X-Error-Code": "GatedRepo"})
         return refused
 
     def do_GET(self):

@@ -1,4 +1,4 @@
-#include "data/hub/hub.h"
+#include "data/hub/hub_model.h"
 
 #include <utility>
 
