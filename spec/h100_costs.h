@@ -9,6 +9,8 @@
 
 namespace reins::h100 {
 
+inline constexpr int64_t kMemoryBytes = int64_t{79} << 30;
+
 // A sustained bfloat16 matrix product, and a copy within the device.
 inline constexpr double kFlopsPerSecond = 704e12;
 inline constexpr double kBytesPerSecond = 3.04e12;

@@ -234,19 +234,18 @@ class JobCosts {
   int64_t largest_bucket_ = 0;
 };
 
-[[noreturn]] void RefuseForMemory(const MemoryPlan& plan, const EngineSettings& settings, int64_t runtime_bytes) {
+[[noreturn]] void RefuseForMemory(const MemoryPlan& plan, const EngineSettings& settings, bool cuda,
+                                  int64_t runtime_bytes) {
   std::string remedy = "Use a smaller model";
-  if (plan.state_bytes < plan.usable_bytes) remedy += ", or lower policy.max_total_sequence_length";
-  if (settings.policy && !settings.policy->lora)
-    remedy += ", or train with LoRA (policy.dtensor_cfg.lora_cfg.enabled=true)";
   if (settings.micro_batch_tokens) remedy += ", or unset policy.micro_batch_tokens";
   if (settings.kv_cache_tokens) remedy += ", or unset policy.generation.kv_cache_tokens";
   if (settings.memory_limit_gib) remedy += ", or raise cluster.memory_limit_gib";
   throw InputError(absl::StrFormat(
       "this job needs %.1f GiB and has %.1f GiB: %.1f for weights and optimizer state, and %.1f to work on samples of "
-      "%d tokens. %s",
+      "%d tokens%s. %s",
       Gib(plan.TotalBytes() + runtime_bytes), Gib(plan.usable_bytes + runtime_bytes), Gib(plan.state_bytes),
-      Gib(plan.cache_bytes + plan.scratch_bytes + runtime_bytes), settings.max_sequence_length, remedy));
+      Gib(plan.cache_bytes + plan.scratch_bytes + runtime_bytes), settings.max_sequence_length,
+      !cuda && settings.policy ? " and to save" : "", remedy));
 }
 
 // The fewest pages that generation can work with, or those that the user asks for.
@@ -310,7 +309,7 @@ MemoryPlan PlanMemory(const JobShapes& shapes, const EngineSettings& settings, c
   }
   if (room < least) {
     plan.cache_bytes = least;
-    RefuseForMemory(plan, settings, runtime_bytes);
+    RefuseForMemory(plan, settings, device.cuda, runtime_bytes);
   }
 
   // Take no more than the job could ever use. CPUs share their memory with everything else, so take less there.

@@ -1,6 +1,7 @@
 # The language: files and overrides to a tree of values.
 reins_library(recipe
   SOURCES tree.cpp scalars.cpp yaml.cpp overrides.cpp expression.cpp interpolation.cpp recipe.cpp redaction.cpp
+    foreign_keys.cpp shipped_recipes.cpp
   USES reins_base yaml-cpp)
 
 reins_library(config

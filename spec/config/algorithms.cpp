@@ -1,18 +1,18 @@
 // The algorithms' names and defaults. The defaults are those of NeMo RL's example recipes, and the structs of
 // job_config.h start as GRPO's.
 
+#include "spec/config/algorithms.h"
+
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include <array>
+#include <algorithm>
 
 #include "base/error.h"
 #include "spec/config/sections.h"
 
 namespace reins {
 namespace {
-
-constexpr std::array kNames{"grpo", "ppo", "sft", "dpo", "rm", "distillation", "eval"};
 
 void UseSupervisedDefaults(JobConfig& job) {
   job.policy.max_total_sequence_length = 1024;
@@ -24,30 +24,36 @@ void UseSupervisedDefaults(JobConfig& job) {
 
 }  // namespace
 
-const char* AlgorithmName(Algorithm algorithm) { return kNames.at(static_cast<size_t>(algorithm)); }
+const char* AlgorithmName(Algorithm algorithm) {
+  const auto* found = std::ranges::find(config::kAlgorithms, algorithm, [](const auto& entry) { return entry.first; });
+  REINS_CHECK(found != config::kAlgorithms.end());
+  return found->second;
+}
 
 namespace config {
 
 Algorithm ChooseAlgorithm(const Setting& root) {
-  std::optional<size_t> filled;
-  std::optional<size_t> empty;
-  for (size_t i = 0; i < kNames.size(); ++i) {
-    if (!root[kNames[i]].HasValue()) {
-      if (root[kNames[i]].IsSet()) empty = i;
+  std::optional<Algorithm> filled;
+  std::optional<Algorithm> empty;
+  for (const auto& [algorithm, name] : kAlgorithms) {
+    if (!root[name].HasValue()) {
+      if (root[name].IsSet()) empty = algorithm;
     } else if (filled) {
-      throw InputError(absl::StrCat("the config has both ", kNames[*filled], " and ", kNames[i],
+      throw InputError(absl::StrCat("the config has both ", AlgorithmName(*filled), " and ", name,
                                     ", and a job has one algorithm; remove one, or set it to null"));
     } else {
-      filled = i;
+      filled = algorithm;
     }
   }
-  return static_cast<Algorithm>(filled.value_or(empty.value_or(0)));
+  return filled.value_or(empty.value_or(Algorithm::kGrpo));
 }
 
 void RequireAlgorithm(const Setting& root, Algorithm chosen) {
   if (root[AlgorithmName(chosen)].IsSet() || root["bench"].HasValue()) return;
-  throw InputError(absl::StrCat("the config has no section that picks an algorithm: ", absl::StrJoin(kNames, ", "),
-                                ". Add one, such as grpo: {max_num_steps: 100}"));
+  const auto append_name = [](std::string* names, const auto& entry) { *names += entry.second; };
+  throw InputError(
+      absl::StrCat("the config has no section that picks an algorithm: ", absl::StrJoin(kAlgorithms, ", ", append_name),
+                   ". Add one, such as grpo: {max_num_steps: 100}"));
 }
 
 JobConfig DefaultJob(Algorithm algorithm) {

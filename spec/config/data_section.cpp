@@ -162,16 +162,23 @@ std::optional<NamedSet> NamedSetOf(const Entry& entry, const JobConfig& job) {
   return FindNamedSet(entry["dataset_name"].PeekText().value_or(""), entry["split"].PeekText().value_or(""), job);
 }
 
+const char* OwnFileDataset(const JobConfig& job) {
+  return job.UsesPairs() ? "BinaryPreferenceDataset" : "ResponseDataset";
+}
+
 void ReadRows(const Entry& entry, const JobConfig& job, DatasetConfig& config) {
   const Setting name = entry["dataset_name"];
   const std::optional<NamedSet> set = NamedSetOf(entry, job);
+  if (!name.HasValue() && job.Trains() && entry.own()["data_path"].HasValue()) {
+    name.Reject(absl::StrCat("for a file of your own, use ", OwnFileDataset(job), ". In all, ", NamesThatWork(job)));
+  }
   if (!name.HasValue() || (!set && job.Trains())) name.Reject(NamesThatWork(job));
   if (set) {
     name.ReadAny();
     config.kind = set->kind;
   }
   if (entry.own()["data_path"].HasValue() && (!set || IsGenerated(config.kind))) {
-    entry["data_path"].Reject("to read that file, use dataset_name ResponseDataset");
+    entry["data_path"].Reject(absl::StrCat("to read that file, add ", name.Key(), "=", OwnFileDataset(job)));
   }
   if (entry["processor"].PeekText() == "multichoice_qa_processor" && !IsMultipleChoice(config.kind)) {
     entry["processor"].Reject("that is for the rows of mmlu, mmlu_pro and gpqa; name one of those, with a data_path");
@@ -228,8 +235,7 @@ void ReadTrainingEntries(const Setting& data, const JobConfig& job, DataConfig& 
         ReadSplitSize(entry["split_validation_size"], NamedSetOf(entry, job)->held_out);
   }
   if (config.train.empty()) {
-    data["train"].Reject(absl::StrCat("name the training data, such as {dataset_name: ",
-                                      job.UsesPairs() ? "BinaryPreferenceDataset" : "ResponseDataset",
+    data["train"].Reject(absl::StrCat("name the training data, such as {dataset_name: ", OwnFileDataset(job),
                                       ", data_path: train.jsonl}"));
   }
   for (const Setting& item : data["validation"].Items()) {

@@ -1,5 +1,6 @@
 #include "spec/config/job_layout.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -9,6 +10,7 @@
 
 #include "base/error.h"
 #include "spec/config/env_config.h"
+#include "spec/h100_costs.h"
 
 namespace reins {
 namespace {
@@ -217,9 +219,9 @@ std::string Overrides(const LayoutSearch& search, const JobLayout& layout) {
   return text;
 }
 
-// Doubles the trainers and the generators alike. More processes on one machine's CPUs would bring no more memory.
-bool Grow(ClusterConfig& cluster, bool cuda) {
-  if (cuda && cluster.num_nodes == 1 && 2 * cluster.gpus_per_node <= kUsualGpusPerNode) {
+// Doubles the trainers and the generators alike.
+bool Grow(ClusterConfig& cluster) {
+  if (cluster.num_nodes == 1 && 2 * cluster.gpus_per_node <= kUsualGpusPerNode) {
     cluster.gpus_per_node *= 2;
     cluster.generators *= 2;
   } else {
@@ -241,20 +243,68 @@ std::string ClusterOverrides(const ClusterConfig& from, const ClusterConfig& to)
                       "gpus_per_node=", to.gpus_per_node);
 }
 
-// A sentence with the overrides under which the job would fit, if there are any.
-std::string Advice(const JobConfig& config, const JobShapes& shapes, const DeviceBudget& device) {
+// The overrides that name a layout which fits, on a larger cluster if need be and `may_grow`.
+std::optional<std::string> SpreadThatFits(const JobConfig& config, const JobShapes& shapes, const DeviceBudget& device,
+                                          bool may_grow) {
   JobConfig larger = config;
   const LayoutSearch search(larger, shapes, device);
   std::string complaint;
   do {
     std::optional<JobLayout> layout = search.Find(Freedom::kAsNamed, complaint);
     if (!layout) layout = search.Find(Freedom::kAny, complaint);
-    if (layout) {
-      return absl::StrCat(". It fits if you add:", ClusterOverrides(config.cluster, larger.cluster),
-                          Overrides(search, *layout));
-    }
-  } while (Grow(larger.cluster, device.cuda));
-  return "";
+    if (layout) return ClusterOverrides(config.cluster, larger.cluster) + Overrides(search, *layout);
+  } while (may_grow && Grow(larger.cluster));
+  return std::nullopt;
+}
+
+bool FitsWith(const std::vector<std::string>& overrides, const JobConfig& config, const JobShapes& shapes,
+              const DeviceBudget& device) {
+  try {
+    std::string complaint;
+    const JobConfig changed = ParseJobConfig(config.resolved_json, overrides);
+    return LayoutSearch(changed, shapes, device).Find(Freedom::kAsNamed, complaint).has_value();
+  } catch (const InputError&) {
+    return false;  // Another key rules the change out.
+  }
+}
+
+std::vector<std::string> LoraOverrides(const JobConfig& config) {
+  std::vector<std::string> overrides;
+  const auto add = [&](const TrainedModelConfig& model) {
+    const bool megatron = absl::StrContains(model.parallel.tensor_key, ".megatron_cfg.");
+    if (model.training.lora) return;
+    overrides.push_back(model.key + (megatron ? ".megatron_cfg.peft" : ".dtensor_cfg.lora_cfg") + ".enabled=true");
+  };
+  if (config.Trains()) add(config.policy);
+  if (config.value) add(*config.value);
+  return overrides;
+}
+
+// A line for each change that has been tried, and found to make the job fit.
+std::string Advice(const JobConfig& config, const JobShapes& shapes, const DeviceBudget& device) {
+  constexpr int64_t kShortestOffered = 256;
+  std::string lines;
+  if (const auto lora = LoraOverrides(config); !lora.empty() && FitsWith(lora, config, shapes, device)) {
+    absl::StrAppend(&lines, "\n  It fits with LoRA: ", absl::StrJoin(lora, " "));
+  }
+  const char* key = config.Trains() ? "policy.max_total_sequence_length=" : "generation.vllm_cfg.max_model_len=";
+  std::string longest;
+  for (int64_t length = kShortestOffered; length < config.policy.max_total_sequence_length; length *= 2) {
+    if (!FitsWith({absl::StrCat(key, length)}, config, shapes, device)) break;
+    longest = absl::StrCat(key, length);
+  }
+  if (!longest.empty()) absl::StrAppend(&lines, "\n  It fits with shorter samples: ", longest);
+  // More processes on one machine's CPUs would bring no more memory.
+  if (const auto spread = SpreadThatFits(config, shapes, device, /*may_grow=*/device.cuda)) {
+    return absl::StrCat(lines, "\n  It fits if you add:", *spread);
+  }
+  if (device.cuda) return lines;
+  std::optional<std::string> spread =
+      SpreadThatFits(config, shapes, {.cuda = true, .bytes = h100::kMemoryBytes}, /*may_grow=*/true);
+  if (!spread) return lines;
+  if (config.cluster.device == DeviceChoice::kCpu) spread->insert(0, " cluster.device=cuda");
+  return absl::StrCat(lines, "\n  It fits on GPUs of 80 GB, in place of these CPUs",
+                      spread->empty() ? "" : ", with:", *spread);
 }
 
 std::string Sizes(const ParallelLayout& layout) {

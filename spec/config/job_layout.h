@@ -17,7 +17,7 @@ struct ChosenLayout {
 };
 
 // Obeys the recipe's sizes, and picks the smallest that fit where it names none. `device` is one worker's. Throws
-// InputError, with a layout or cluster that would do, if the job cannot run.
+// InputError, with changes that would do, if the job cannot run.
 ChosenLayout ChooseLayout(const JobConfig& config, const JobShapes& shapes, const DeviceBudget& device);
 
 // For people, on one line. Empty for a job of one worker.

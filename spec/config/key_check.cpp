@@ -5,10 +5,11 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 
+#include "base/edit_distance.h"
 #include "base/error.h"
+#include "spec/config/foreign_keys.h"
 #include "spec/config/recipe.h"
 #include "spec/config/scalars.h"
 #include "spec/config/yaml.h"
@@ -48,21 +49,6 @@ KnownKey AsTree(const std::vector<KeyRule>& rules) {
   return root;
 }
 
-// Levenshtein's, with letter case ignored.
-size_t EditDistance(const std::string& from, const std::string& to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t replaced = diagonal + (absl::ascii_tolower(letter) == absl::ascii_tolower(to[i - 1]) ? 0 : 1);
-      diagonal = row[i];
-      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
 // A misspelling of a key in the same section, or the right name in the wrong section.
 std::string NearestKey(const KnownKey& root, const KnownKey& section, const std::string& name) {
   constexpr size_t kLongestName = 100;
@@ -75,7 +61,9 @@ std::string NearestKey(const KnownKey& root, const KnownKey& section, const std:
     for (const KnownKey& known : parent.below) {
       candidates.push_back(&known);
       const size_t edits = EditDistance(name.substr(0, kLongestName), known.key.back());
-      const std::tuple cost{&parent == &section ? edits : (2 * edits) + kCostOfMoving, !known.HoldsObeyedKey(),
+      // Any short name is a few edits from any other.
+      const bool slip = &parent == &section && edits < name.size();
+      const std::tuple cost{slip ? edits : (2 * edits) + kCostOfMoving, !known.HoldsObeyedKey(),
                             !StartsWith(known.key, section.key)};
       if (nearest == nullptr || cost < best) std::tie(nearest, best) = std::tuple(&known, cost);
     }
@@ -90,7 +78,7 @@ bool IsAmong(const KeyPath& key, const std::vector<KeyPath>& keys) {
 class KeyChecker {
  public:
   KeyChecker(const Recipe& recipe, const KeyScope& scope)
-      : recipe_(recipe), idle_(scope.idle), known_(AsTree(scope.rules)) {}
+      : recipe_(recipe), rules_(scope.rules), idle_(scope.idle), known_(AsTree(scope.rules)) {}
 
   void Run(std::vector<std::string> problems) {
     Visit(recipe_.values(), {}, known_, /*idle=*/false);
@@ -131,14 +119,32 @@ class KeyChecker {
     }
   }
 
+  // False unless a key of TRL or veRL is at or below `key`, and this job has its like.
+  bool NoteForeign(const KeyPath& key) {
+    const size_t before = unknown_.size();
+    for (const ForeignKey& foreign : ForeignKeysIn(recipe_.values())) {
+      const KeyPath theirs = SplitKey(foreign.theirs);
+      const std::string ours = foreign.ours;
+      const auto rule = std::ranges::find_if(rules_, [&](const KeyRule& candidate) {
+        const bool in_own_section = ours.starts_with("grpo.") && candidate.key.ends_with(ours.substr(ours.find('.')));
+        return candidate.key_class == KeyClass::kObeyed && (candidate.key == ours || in_own_section);
+      });
+      if (!StartsWith(theirs, key) || rule == rules_.end()) continue;
+      unknown_.push_back(absl::StrCat(recipe_.NameKey(theirs), " is an unknown key; it is ", foreign.system,
+                                      "'s name for ", rule->key));
+    }
+    return unknown_.size() > before;
+  }
+
   void NoteUnknown(const KeyPath& key, const KnownKey& section) {
     const std::string& name = key.back();
     const bool dotted = name.find('.') != std::string::npos;
-    if (unknown_.size() == kMostUnknownKeysShown) return;
+    if (unknown_.size() >= kMostUnknownKeysShown) return;
     if (TakesAnyKey(JoinKey(section.key)) && !dotted &&
         std::ranges::none_of(section.below, [&](const KnownKey& known) { return IsSlipFor(name, known.key.back()); })) {
       return;
     }
+    if (NoteForeign(key)) return;
     unknown_.push_back(absl::StrCat(recipe_.NameKey(key), " is an unknown key; ",
                                     dotted ? "in a file, nest the parts of a key instead of joining them with dots"
                                            : "the nearest is " + NearestKey(known_, section, name)));
@@ -157,6 +163,7 @@ class KeyChecker {
   }
 
   const Recipe& recipe_;
+  const std::vector<KeyRule>& rules_;
   const std::vector<KeyPath>& idle_;
   KnownKey known_;
   std::vector<std::string> refusals_;

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "spec/config/algorithms.h"
+
 namespace reins::config {
 namespace {
 
@@ -382,7 +384,7 @@ void AddOtherAlgorithms(Rules& rules) {
       }
     }
   };
-  refuse("grpo ppo sft dpo rm distillation eval", "a job has one algorithm");
+  for (const auto& [algorithm, name] : kAlgorithms) refuse(name, "a job has one algorithm");
   refuse("bench", "a benchmark runs grpo");
   refuse("value value_loss_fn", "it belongs to ppo");
   refuse("teacher", "it belongs to distillation");

@@ -48,6 +48,23 @@ std::string ShowLines(const std::string& text, const YAML::Mark& mark) {
   return shown;
 }
 
+// The slips that yaml-cpp's own words do not give away. It notices one on its line or the next.
+const char* AdviseOnLines(const std::string& text, const YAML::Mark& mark) {
+  std::istringstream lines(text);
+  std::string line;
+  for (int number = 0; number <= mark.line && std::getline(lines, line); ++number) {
+    const size_t start = line.find_first_not_of(" \t");
+    if (number < mark.line - 1 || start == std::string::npos) continue;
+    if (line.find('\t') < start) return "Indent with spaces, not tabs";
+    const size_t end = line.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.", start);
+    if (end == start || end >= line.size() - 1) continue;
+    if (line[end] == '=' || (line[end] == ':' && !absl::ascii_isspace(line[end + 1]))) {
+      return "Write each key as `key: value`, with a colon and a space";
+    }
+  }
+  return "Check the indentation and the brackets there, and put quotes round text with a colon";
+}
+
 // Builds from the parser's events rather than from YAML::Node, so that an alias is counted before it is copied.
 class TreeBuilder : public YAML::EventHandler {
  public:
@@ -250,7 +267,8 @@ Json ParseYaml(const std::string& text, const std::string& source, SizeBudget& b
   } catch (const YAML::Exception& error) {
     if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) throw ConfigError(source, "not valid YAML: a quote is not closed");
     throw ConfigError(Place(source, error.mark),
-                      absl::StrCat("not valid YAML: ", error.msg, ", near ", ShowLines(text, error.mark)));
+                      absl::StrCat("not valid YAML: ", error.msg, ", near ", ShowLines(text, error.mark), ". ",
+                                   AdviseOnLines(lines, error.mark)));
   }
 }
 

@@ -221,6 +221,14 @@ TEST(Layout, RefusesWhatDoesNotFitWithWhatWould) {
   EXPECT_THAT(RefusalOf(Job({kOneNode}), k72B), HasSubstr("add: cluster.num_nodes="));
 }
 
+TEST(Layout, OffersLoraOrShorterSamplesOnlyIfTheyFit) {
+  const std::string lora = "with LoRA: policy.megatron_cfg.peft.enabled=true\n";
+  EXPECT_THAT(RefusalOf(Job({"policy.megatron_cfg.enabled=true"}), k7B), HasSubstr(lora));
+  EXPECT_THAT(RefusalOf(Job({}), k72B), ::testing::Not(::testing::ContainsRegex("LoRA|shorter")));
+  EXPECT_THAT(RefusalOf(Job({"policy.max_total_sequence_length=1048576"}), k1500M),
+              HasSubstr("shorter samples: policy.max_total_sequence_length="));
+}
+
 void CheckSound(const JobConfig& job, const JobShapes& shapes, const JobLayout& layout, const DeviceBudget& device) {
   const ClusterConfig& cluster = job.cluster;
   const auto check = [&](const ParallelLayout& sizes, const ModelShape& shape, const ParallelConfig& named,

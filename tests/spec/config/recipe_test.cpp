@@ -185,14 +185,15 @@ TEST(Recipe, TextIsSavedAsItIsOrRefused) {
   EXPECT_EQ(Resolved(ToYaml(odd)), odd.dump());
 }
 
+// Any exception but an InputError fails the check.
 TEST(Recipe, AnyInputIsReadOrRefused) {
   EXPECT_TRUE(rc::check([] {
     for (int i = 0; i < 20; ++i) {
       const std::string text = *rc::gen::scale(0.2, Jumble(kSyntax));
-      RC_ASSERT(!ErrorOf(text).empty());
-      RC_ASSERT(!ErrorOf("a: {x: [1]}\nb: " + Json(text).dump()).empty());
-      RC_ASSERT(!ErrorOf("a: {x: [1]}", {text}).empty());
-      RC_ASSERT(!ErrorOf("a: {x: [1]}", {"a.x=" + text}).empty());
+      ErrorOf(text);
+      ErrorOf("a: {x: [1]}\nb: " + Json(text).dump());
+      ErrorOf("a: {x: [1]}", {text});
+      ErrorOf("a: {x: [1]}", {"a.x=" + text});
     }
   }));
 }
