@@ -1,8 +1,5 @@
 #include "controller/agent/agent.h"
 
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
-
 #include "base/error.h"
 #include "base/logging.h"
 #include "cli/job_command.h"
@@ -15,15 +12,8 @@
 namespace reins {
 namespace {
 
-std::optional<int> DeviceCount(const Arguments& arguments) {
-  if (!arguments.Has("--devices")) return std::nullopt;
-  const std::string& text = arguments.Value("--devices");
-  if (int count = 0; absl::SimpleAtoi(text, &count) && count >= 1 && count <= kMaxDevicesPerNode) return count;
-  throw InputError(absl::StrCat("--devices is ", text, "; give a whole number from 1 to ", kMaxDevicesPerNode));
-}
-
 Devices DevicesOf(const Arguments& arguments) {
-  const std::optional<int> count = DeviceCount(arguments);
+  const std::optional<int> count = arguments.Number("--devices", 1, kMaxDevicesPerNode);
   if (!arguments.Has("--cpu")) return SharesGpus(arguments) ? Devices::SharedGpus(count) : Devices::Gpus(count);
   if (SharesGpus(arguments)) throw InputError("give --cpu or --share-gpus, not both");
   return Devices::Cpus(count.value_or(1));
@@ -49,16 +39,19 @@ int Agent(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "agent",
-    .summary = "Offer this node to a controller. Ctrl-C lets its jobs save, and leaves",
-    .example = "reins agent --credentials ~/reins-state/credentials.json",
+    .section = Command::kCluster,
+    .summary = "Offer this node to a controller",
+    .details = "Start one on each node. Ctrl-C lets its jobs save, and leaves.",
+    .example = "reins agent --credentials ~/reins-state/credentials.json\n"
+               "reins agent --cpu --devices 2  # Two workers, on a node with no GPU",
     .parameters = ClientParameters({
-        {"--devices", "How many GPUs to offer (default: all), or CPU workers (default: 1)", Parameter::kOptional},
+        {"--devices", "How many GPUs to offer (default: all), or CPU workers (default: 1)", Parameter::kOptional, "N"},
         {"--cpu", "Offer CPUs instead of GPUs", Parameter::kFlag},
-        {"--name", "The node's name (default: the host's)", Parameter::kOptional},
+        {"--name", "The node's name (default: the host's)", Parameter::kOptional, "NAME"},
         {"--address",
          "The address, or interface, at which other nodes reach this one (default: the one that reaches the "
          "controller)",
-         Parameter::kOptional},
+         Parameter::kOptional, "ADDRESS"},
         ShareGpusParameter(),
     }),
     .run = Agent,

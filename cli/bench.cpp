@@ -9,6 +9,7 @@
 #include "algorithms/timings.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/memory_size.h"
 #include "cli/command.h"
 #include "cli/run_here.h"
 #include "spec/config/job_config.h"
@@ -124,14 +125,15 @@ void PrintTable(const Report& report) {
     row("Mean of all steps", report.mean_of_all_steps_seconds, "s");
   }
   row("Launch to first token", report.first_token_seconds, "s");
-  row("Peak memory", report.usage.at("peak_memory_bytes") / (1 << 30), "GiB");
+  row("Peak memory", report.usage.at("peak_memory_bytes") / kGiB, "GiB");
 }
 
 int Bench(const Arguments& arguments) {
   const RecipeArguments recipe(arguments);
   const JobConfig config = LoadJobConfig(recipe.config, recipe.overrides);
   if (!config.bench) {
-    throw ConfigError("bench", recipe.config.string() + " has no such section; see configs/bench/short.yaml for one");
+    throw ConfigError("bench", recipe.config.string() +
+                                   " has no such section; use `reins run` for it, or a recipe such as bench/short");
   }
 
   const proto::Job job = RunHere(config, arguments);
@@ -149,7 +151,10 @@ int Bench(const Arguments& arguments) {
 const CommandRegistration kRegistration({
     .name = "bench",
     .summary = "Time the steps of a synthetic workload",
-    .example = "reins bench configs/bench/short.yaml bench.steps=6 --json",
+    .details = "The recipe's bench section gives the model's shape and the lengths. Weights are random, so nothing is "
+               "downloaded.",
+    .example = "reins bench bench/short  # A 1.5B model; it needs a GPU of 80 GB\n"
+               "reins bench bench/short bench.steps=6 --json",
     .parameters = RunParameters({{"--json", "Print the figures as JSON", Parameter::kFlag}}),
     .run = Bench,
 });

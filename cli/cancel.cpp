@@ -25,8 +25,11 @@ int Cancel(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "cancel",
-    .summary = "End a job. One that is running first ends its step and saves",
-    .example = "reins cancel 7",
+    .section = Command::kCluster,
+    .summary = "End a job",
+    .details = "One that is running first ends its step and saves, so that `reins resume` can go on from there.",
+    .example = "reins cancel 7\n"
+               "reins cancel 7 --now",
     .parameters = JobParameters({{"--now", "End it at once, losing the steps since its last checkpoint",
                                   Parameter::kFlag}}),
     .run = Cancel,

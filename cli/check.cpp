@@ -1,15 +1,14 @@
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <iostream>
 
 #include "algorithms/job.h"
 #include "algorithms/rollouts/policy_gradient.h"
 #include "algorithms/rollouts/prompt_data.h"
 #include "algorithms/supervised/example_data.h"
-#include "base/error.h"
 #include "base/host_memory.h"
 #include "base/logging.h"
 #include "base/memory_size.h"
@@ -28,26 +27,34 @@
 namespace reins {
 namespace {
 
-constexpr DeviceBudget kH100{.cuda = true, .bytes = 79 * kGiB};
+constexpr DeviceBudget kH100{.cuda = true, .bytes = h100::kMemoryBytes};
 constexpr const char* kMedianOption = "--median-response";
 
-// To three digits, but a long time whole and with no exponent.
-std::string Rounded(double seconds) {
-  return seconds < 100 ? absl::StrFormat("%.3g", seconds) : absl::StrFormat("%.0f", seconds);
+// To three digits, but a large number whole and with no exponent.
+std::string Rounded(double value) {
+  return value < 100 ? absl::StrFormat("%.3g", value) : absl::StrFormat("%.0f", value);
+}
+
+std::string Parameters(const ParameterLayout& layout) {
+  const auto count = static_cast<double>(layout.elements);
+  return count < 1e9 ? Rounded(count / 1e6) + " million" : Rounded(count / 1e9) + " billion";
+}
+
+std::string Duration(double seconds) {
+  if (seconds < 120) return absl::StrFormat("%.0f s", std::ceil(seconds));
+  return seconds < 7200 ? absl::StrFormat("%.0f min", seconds / 60) : absl::StrFormat("%.0f h", seconds / 3600);
 }
 
 void PrintNetwork(const char* role, const Network& network, const TrainingSettings& training = {}) {
-  const auto millions = [](const ParameterLayout& layout) { return static_cast<double>(layout.elements) / 1e6; };
   const ModelShape& shape = network.shape;
-  std::cout << absl::StrFormat("%s: %s, %.0f million parameters in %d layers", role,
-                               network.name.empty() ? "random weights" : network.name, millions(ParameterTable(shape)),
-                               shape.layers);
+  std::cout << absl::StrFormat("%s: %s, %s parameters in %d layers", role,
+                               network.name.empty() ? "random weights" : network.name,
+                               Parameters(ParameterTable(shape)), shape.layers);
   if (shape.vision) {
     std::cout << absl::StrFormat(" and a %svision tower of %d", training.freeze_vision_tower ? "frozen " : "",
                                  shape.vision->layers);
   }
-  if (training.lora)
-    std::cout << absl::StrFormat("; LoRA trains %.3g million", millions(TrainedLayout(shape, training)));
+  if (training.lora) std::cout << "; LoRA trains " << Parameters(TrainedLayout(shape, training));
   std::cout << '\n';
 }
 
@@ -164,6 +171,10 @@ void PrintStepTime(const PreparedJob& job, const JobLayout& layout, const Worklo
     std::cout << "  At the card's ceilings, it would take at least "
               << Rounded(JobFloorOnH100(shapes, TrainerSettings(config, layout), workload, epochs).Total()) << " s.\n";
   }
+  if (config.Trains() && !config.bench) {
+    std::cout << absl::StrFormat("All %d steps: about %s, not counting start-up, validation and saves.\n", job.steps,
+                                 Duration(step.total * static_cast<double>(job.steps)));
+  }
 }
 
 void PrintMemory(const PreparedJob& job, const JobLayout& layout, const DeviceBudget& device) {
@@ -171,11 +182,13 @@ void PrintMemory(const PreparedJob& job, const JobLayout& layout, const DeviceBu
   const JobShapes shapes = job.model.Shapes();
   const auto print = [&](const char* whose, const JobShapes& held, const EngineSettings& settings) {
     std::cout << "Memory" << whose
-              << (device.cuda ? " on one 80 GB H100, whatever this machine has:\n" : " on this machine's CPUs:\n");
+              << (device.cuda ? " on an 80 GB H100 (cluster.device=cpu plans for this machine's CPUs):\n"
+                              : " on this machine's CPUs:\n");
     const MemoryPlan plan = PlanMemory(held, settings, device);
     PrintMemoryPlan(plan, settings.generates);
-    if (device.cuda)
+    if (device.cuda) {
       std::cout << absl::StrFormat("  likely peak               %5.1f GiB\n", Gib(LikelyPeakBytes(plan)));
+    }
   };
   if (config.cluster.generators == 0) {
     print(config.cluster.Trainers() > 1 ? " of each worker" : "", shapes, TrainerSettings(config, layout));
@@ -236,18 +249,9 @@ void CheckModelAndData(const JobConfig& config, std::optional<int64_t> median, b
   PrintStepTime(job, layout, workload);
 }
 
-std::optional<int64_t> GivenMedian(const Arguments& arguments) {
-  if (!arguments.Has(kMedianOption)) return std::nullopt;
-  int64_t tokens = 0;
-  if (!absl::SimpleAtoi(arguments.Value(kMedianOption), &tokens) || tokens < 1) {
-    throw InputError(absl::StrFormat("%s takes a whole number of tokens, such as 2048", kMedianOption));
-  }
-  return tokens;
-}
-
 int Check(const Arguments& arguments) {
   const RecipeArguments given(arguments);
-  const std::optional<int64_t> median = GivenMedian(arguments);
+  const std::optional<int64_t> median = arguments.Number(kMedianOption, 1);
   const config::Recipe recipe = config::Recipe::Load(given.config, given.overrides);
   if (arguments.Has("--json")) {
     // Printed first, because a recipe that is about to be refused is one that people want to look into.
@@ -264,15 +268,18 @@ int Check(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "check",
-    .summary = "Validate a job, and estimate its layout, memory and step time",
-    .example = "reins check configs/quickstart.yaml grpo.num_prompts_per_step=64",
+    .summary = "Find a recipe's mistakes, and estimate its memory and step time",
+    .details = "It reads the model's config and tokenizer and all the data, but downloads no weights and needs no GPU.",
+    .example = "reins check quickstart\n"
+               "reins check grpo policy.model_name=Qwen/Qwen3-8B cluster.gpus_per_node=8  # Would this fit?\n"
+               "reins check sft --json  # The recipe after its inheritance and overrides",
     .parameters = RecipeParameters({
         {"--config-only", "Open no model or data", Parameter::kFlag},
         {"--all-rows", "Also tokenise every row and decode every image, and count the rows that are too long",
          Parameter::kFlag},
         {"--json", "Print the resolved config alone, and open no model or data", Parameter::kFlag},
         {kMedianOption, "Tokens in the median response, for the estimate (default: a quarter of the longest allowed)",
-         Parameter::kOptional},
+         Parameter::kOptional, "N"},
     }),
     .run = Check,
 });

@@ -1,12 +1,13 @@
 #include "cli/command.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+
 #include "base/error.h"
+#include "base/printable.h"
 
 namespace reins {
 namespace {
-
-constexpr const char* kConfig = "CONFIG";
-constexpr const char* kOverride = "OVERRIDE";
 
 std::map<std::string, Command>& Registry() {
   static std::map<std::string, Command> commands;
@@ -25,6 +26,13 @@ const std::vector<std::string>& Arguments::Values(const std::string& name) const
   return values_.at(name);
 }
 
+std::optional<int32_t> Arguments::Number(const std::string& name, int32_t least, int32_t most) const {
+  if (!Has(name)) return std::nullopt;
+  if (int32_t number = 0; absl::SimpleAtoi(Value(name), &number) && number >= least && number <= most) return number;
+  throw InputError(absl::StrCat(name, " is ", Printable(Value(name)), "; give a whole number from ", least,
+                                most == INT32_MAX ? " up" : absl::StrCat(" to ", most)));
+}
+
 CommandRegistration::CommandRegistration(Command command) {
   REINS_CHECK(!command.example.empty() && !Registry().contains(command.name));
   Command& slot = Registry()[command.name];
@@ -34,13 +42,16 @@ CommandRegistration::CommandRegistration(Command command) {
 const std::map<std::string, Command>& RegisteredCommands() { return Registry(); }
 
 std::vector<Parameter> RecipeParameters(std::vector<Parameter> others) {
-  others.insert(others.begin(), {{kConfig, "The recipe, a YAML file", Parameter::kRequired},
-                                 {kOverride, "key=value changes a key, +key=value adds one, and ~key removes one",
-                                  Parameter::kRepeated}});
+  others.insert(others.begin(),
+                {{kConfigParameter, "A recipe: a YAML file, or a name from `reins recipes`, such as quickstart",
+                  Parameter::kRequired},
+                 {kOverrideParameter,
+                  "key=value sets a key of the recipe, and ~key removes one. Quote one that has spaces or brackets",
+                  Parameter::kRepeated}});
   return others;
 }
 
 RecipeArguments::RecipeArguments(const Arguments& arguments)
-    : config(arguments.Value(kConfig)), overrides(arguments.Values(kOverride)) {}
+    : config(arguments.Value(kConfigParameter)), overrides(arguments.Values(kOverrideParameter)) {}
 
 }  // namespace reins

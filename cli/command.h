@@ -5,7 +5,7 @@
 //   const CommandRegistration kRegistration({
 //       .name = "check",
 //       .summary = "Validate a job",
-//       .example = "reins check configs/quickstart.yaml --json",
+//       .example = "reins check quickstart --json  # What the example is for",
 //       .parameters = RecipeParameters({{"--json", "Print the resolved config alone", Parameter::kFlag}}),
 //       .run = Check,
 //   });
@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,10 @@ struct Parameter {
   std::string name;  // "--json" and "-f,--follow" are options, and "MODEL" is positional.
   std::string help;
   Kind kind = kRequired;
+  std::string value = "VALUE";  // What the help calls an option's value.
+
+  bool IsOption() const { return name.starts_with('-'); }
+  std::string Spelled() const { return IsOption() && kind != kFlag ? name + " " + value : name; }
 };
 
 // What the user gave, by parameter name. Asking for a name that the command did not declare is a bug.
@@ -38,19 +43,24 @@ class Arguments {
   bool Has(const std::string& name) const { return !Values(name).empty(); }
   const std::string& Value(const std::string& name) const;  // Of a parameter that was given.
   const std::vector<std::string>& Values(const std::string& name) const;
+  // Null if it was not given. Throws InputError for anything but a whole number in that range.
+  std::optional<int32_t> Number(const std::string& name, int32_t least, int32_t most = INT32_MAX) const;
 
  private:
   std::map<std::string, std::vector<std::string>> values_;
 };
 
 struct Command {
+  enum Section : uint8_t { kTraining, kResults, kCluster, kHidden };
+
   std::string name;
-  std::string summary;
-  std::string example;
+  Section section = kTraining;  // Of `reins --help`.
+  std::string summary;          // For that list, so one short line.
+  std::string details;          // Sentences that follow it in the command's own help.
+  std::string example;          // A command a line. Two spaces and a # begin its comment.
   std::vector<Parameter> parameters;
   // Returns the exit status. An InputError that it throws is printed and gives status 2; any other exception, 1.
   int (*run)(const Arguments&) = nullptr;
-  bool hidden = false;  // From --help.
 };
 
 struct CommandRegistration {
@@ -59,6 +69,9 @@ struct CommandRegistration {
 
 // In order of name.
 const std::map<std::string, Command>& RegisteredCommands();
+
+inline constexpr const char* kConfigParameter = "CONFIG";
+inline constexpr const char* kOverrideParameter = "OVERRIDE";
 
 // CONFIG [OVERRIDE...], and then `others`.
 std::vector<Parameter> RecipeParameters(std::vector<Parameter> others = {});

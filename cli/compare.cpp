@@ -69,11 +69,13 @@ int Compare(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "compare",
+    .section = Command::kResults,
     .summary = "Show how runs' configs differ, and draw their curves together",
-    .example = "reins compare logs/exp_001 logs/exp_002 --output compare.html",
+    .example = "reins compare logs/exp_001 logs/exp_002\n"
+               "reins compare logs/exp_* --output all.html",
     .parameters = {{"LOG_DIR", "A run: a log_dir, one of its exp_NNN, a metrics.jsonl, or NeMo RL's metrics JSON",
                     Parameter::kRepeated},
-                   {"--output", "The HTML file to write (default: compare.html)", Parameter::kOptional}},
+                   {"--output", "The HTML file to write (default: compare.html)", Parameter::kOptional, "FILE"}},
     .run = Compare,
 });
 

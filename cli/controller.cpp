@@ -93,14 +93,20 @@ int RunController(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "controller",
+    .section = Command::kCluster,
     .summary = "Serve a queue of jobs to the nodes that join",
-    .example = "reins controller --state-dir ~/reins-state --listen 0.0.0.0:7460",
-    .parameters =
-        {{"--state-dir", "Where the jobs and the credentials are kept", Parameter::kRequired},
-         {"--listen", "HOST:PORT for agents and commands (default: a free port on 127.0.0.1)", Parameter::kOptional},
-         {"--http", "HOST:PORT for the page and /metrics (default: a free port on 127.0.0.1)", Parameter::kOptional},
-         {"--advertise", "The name by which other machines reach this one (default: its own)", Parameter::kOptional},
-         HeartbeatParameter()},
+    .details = "Start one for the cluster. It writes DIR/credentials.json, by which agents and commands find it: set "
+               "REINS_CREDENTIALS to that file.",
+    .example = "reins controller --state-dir ~/reins-state  # For this machine alone\n"
+               "reins controller --state-dir ~/reins-state --listen 0.0.0.0:7460  # For other nodes too",
+    .parameters = {{"--state-dir", "Where the jobs and the credentials are kept", Parameter::kRequired, "DIR"},
+                   {"--listen", "Where agents and commands connect (default: a free port on 127.0.0.1)",
+                    Parameter::kOptional, "HOST:PORT"},
+                   {"--http", "Where the page and /metrics are served (default: a free port on 127.0.0.1)",
+                    Parameter::kOptional, "HOST:PORT"},
+                   {"--advertise", "The name by which other machines reach this one (default: its own)",
+                    Parameter::kOptional, "HOST"},
+                   HeartbeatParameter()},
     .run = RunController,
 });
 

@@ -20,8 +20,10 @@ int Drain(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "drain",
+    .section = Command::kCluster,
     .summary = "Give a node no more jobs, and move those that can move",
-    .example = "reins drain gpu-3",
+    .example = "reins drain gpu-3  # Before you service it\n"
+               "reins drain gpu-3 --undo",
     .parameters = ClientParameters({
         {"NODE", "Its name in `reins nodes`"},
         {"--undo", "Let it take jobs again", Parameter::kFlag},

@@ -7,10 +7,11 @@ namespace {
 
 const CommandRegistration kRegistration({
     .name = "driver",
-    .summary = "Run the loop of one attempt at a job. Only an agent starts this",
-    .example = "reins run configs/quickstart.yaml",
+    .section = Command::kHidden,
+    .summary = "Run the loop of one attempt at a job",
+    .details = "Only an agent starts this, as part of `reins run` or of a submitted job.",
+    .example = "reins run quickstart",
     .run = [](const Arguments&) -> int { RunDriver(); },
-    .hidden = true,
 });
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/logging.h"
 #include "cli/command.h"
+#include "cli/signals.h"
 #include "data/models/model_export.h"
 #include "data/models/model_files.h"
 #include "spec/checkpoint.h"
@@ -20,8 +21,9 @@ ExportOptions ReadOptions(const Arguments& arguments) {
   if (arguments.Has("--base")) options.base = arguments.Value("--base");
   if (arguments.Has("--dtype")) {
     options.type = FindWeightType(absl::AsciiStrToLower(arguments.Value("--dtype")));
-    if (!options.type)
+    if (!options.type) {
       throw InputError("--dtype is " + arguments.Value("--dtype") + "; use bfloat16, float16 or float32");
+    }
   }
   return options;
 }
@@ -59,11 +61,17 @@ fs::path ChooseCheckpoint(const fs::path& path, const char* role) {
 }
 
 int Export(const Arguments& arguments) {
-  const ExportOptions options = ReadOptions(arguments);
+  ExportOptions options = ReadOptions(arguments);
   const fs::path folder = arguments.Value("DIR");
   RequireRoomForExport(folder);
   const char* role = options.role == Role::kValue ? checkpoint::kValue : checkpoint::kPolicy;
   const fs::path source = ChooseCheckpoint(arguments.Value("CHECKPOINT"), role);
+
+  // From here on, dying of Ctrl-C would leave gigabytes behind.
+  std::atomic<bool> stop = false;
+  options.stop = &stop;
+  const StopSignals signals;
+  const std::jthread relay = signals.Relay([&] { stop = true; }, [] {});
   ExportModel(ParseJobConfig(ReadText(source / checkpoint::kConfig)),
               ReadModelDescription(source / kModelDescriptionFolder), source / role, folder, options);
   LogInfo(absl::StrCat("Exported ", (source / role).string(), " to ", folder.string()));
@@ -72,17 +80,20 @@ int Export(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "export",
+    .section = Command::kResults,
     .summary = "Write a checkpoint as a Hugging Face model or a PEFT adapter",
-    .example = "reins export results/grpo my-model",
+    .details = "A run exports its last step by itself, into its log folder. This is for any other step or form.",
+    .example = "reins export results/quickstart my-model  # The newest checkpoint\n"
+               "reins export results/grpo/step_20 my-adapter --adapter  # LoRA's adapter at step 20",
     .parameters = {{"CHECKPOINT", "A step_<N> folder, or a checkpoint_dir for its newest"},
                    {"DIR", "The folder to make; it may exist if it is empty"},
                    {"--dtype",
                     "bfloat16, float16 or float32 (default: what the job computed in; float32 for an adapter)",
-                    Parameter::kOptional},
+                    Parameter::kOptional, "TYPE"},
                    {"--adapter", "Write LoRA's adapter alone, instead of merging it into the base model",
                     Parameter::kFlag},
                    {"--base", "The folder or hub name of the base model of LoRA or a frozen tower, if it has moved",
-                    Parameter::kOptional},
+                    Parameter::kOptional, "MODEL"},
                    {"--value", "Write PPO's value model instead of the policy", Parameter::kFlag}},
     .run = Export,
 });

@@ -44,24 +44,24 @@ class Grader {
   }
 
   void Add(const Json& record, int64_t line) {
-    Transcript transcript;
+    Recording recording;
     const EnvConfig* config = nullptr;
     try {
-      transcript = ReadTranscript(record);
-      config = &Choose(transcript.env_name);
-      if (config->NeedsAnswers() && transcript.whole.ground_truth.empty()) {
+      recording = ReadRecording(record);
+      config = &Choose(recording.env_name);
+      if (config->NeedsAnswers() && recording.whole.ground_truth.empty()) {
         throw InputError(absl::StrCat("it has no `ground_truth`, which env.", config->name, " needs"));
       }
     } catch (const InputError& error) {
       throw InputError(absl::StrCat(file_, ":", line, ": ", error.what()));
     }
-    if (!transcript.env_name.empty() && transcript.env_name != config->name && !std::exchange(told_of_name_, true)) {
+    if (!recording.env_name.empty() && recording.env_name != config->name && !std::exchange(told_of_name_, true)) {
       LogWarning(absl::StrCat("grading with env.", config->name, ", though these samples were logged by env.",
-                              Printable(transcript.env_name)));
+                              Printable(recording.env_name)));
     }
     std::unique_ptr<Environment>& environment = environments_[config->name];
     if (!environment) environment = MakeEnvironment(*config, [](const std::string& notice) { LogInfo(notice); });
-    replay_.Add(*environment, std::move(transcript), [this, line](const Feedback& total) { Print(total, line); });
+    replay_.Add(*environment, std::move(recording), [this, line](const Feedback& total) { Print(total, line); });
   }
 
   int Finish() {
@@ -111,13 +111,13 @@ class Grader {
 };
 
 int Grade(const Arguments& arguments) {
-  const std::vector<std::string>& overrides = arguments.Values("OVERRIDE");
+  const std::vector<std::string>& overrides = arguments.Values(kOverrideParameter);
   Grader grader(arguments, arguments.Has("--config") ? config::Recipe::Load(arguments.Value("--config"), overrides)
                                                      : config::Recipe::Parse("{}", overrides));
   const std::string& name = arguments.Value("FILE");
   DataFile file{.path = name == "-" ? "/dev/stdin" : name};
   if (const auto format = FormatOf(name); format && format != FileFormat::kText) file.format = *format;
-  const auto records = OpenRecords(file, {.names = {"response"}});
+  const auto records = OpenRecords(file, {.names = {"response", "ground_truth"}, .graded = {"ground_truth"}});
   while (const RecordBatch batch = records->Next()) {
     batch([&](const Json& record, std::string_view /*text*/, int64_t line) { grader.Add(record, line); });
   }
@@ -126,13 +126,17 @@ int Grade(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "grade",
+    .section = Command::kResults,
     .summary = "Print a reward for each sample in a file, with no model or GPU",
-    .example = "reins grade logs/exp_001/train_data_step1.jsonl --config configs/own-reward.yaml",
+    .details = "Use it to try a reward before you train with it.",
+    .example = "echo '{\"response\": \"It is 42\", \"ground_truth\": \"42\"}' | reins grade -\n"
+               "reins grade logs/exp_001/train_data_step1.jsonl --config quickstart  # Logged samples, again",
     .parameters = {{"FILE", "JSON lines of `response` and `ground_truth`, or logged samples; - is standard input"},
-                   {"OVERRIDE", "As for `reins run`; ++env.mine.python=reward.py:score needs no recipe",
+                   {kOverrideParameter, "As for `reins run`; env.mine.python=reward.py:score needs no recipe",
                     Parameter::kRepeated},
-                   {"--config", "The recipe whose environment grades. Without one, math does", Parameter::kOptional},
-                   {"--env", "The entry of its `env` to use for every line", Parameter::kOptional},
+                   {"--config", "The recipe whose environment grades. Without one, math does", Parameter::kOptional,
+                    "CONFIG"},
+                   {"--env", "The entry of its `env` to use for every line", Parameter::kOptional, "NAME"},
                    {"--json", "Print each reward with its parts, extracted answer or error", Parameter::kFlag}},
     .run = Grade,
 });

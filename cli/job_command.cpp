@@ -59,7 +59,7 @@ std::string WhatNext(const proto::Job& job) {
 std::vector<Parameter> ClientParameters(std::vector<Parameter> others) {
   others.push_back({kCredentialsOption,
                     absl::StrCat("The controller's credentials.json (default: $", kCredentialsVariable, ")"),
-                    Parameter::kOptional});
+                    Parameter::kOptional, "FILE"});
   return others;
 }
 
@@ -107,9 +107,12 @@ int Conclude(const proto::Job& job) {
 
 int WatchToTheEnd(const JobClient& client, uint64_t job, int64_t lines_to_skip) {
   LogInfo(absl::StrCat("Ctrl-C leaves the job as it is; `reins cancel ", job, "` ends it"));
-  return Conclude(client.Wait(job, [&](const proto::LogLine& line) {
+  const proto::Job ended = client.Wait(job, [&](const proto::LogLine& line) {
     if (line.number() > lines_to_skip) LogInfo(PrintableLines(line.text(), ""));
-  }));
+  });
+  if (ended.state() != proto::Job::FINISHED || ended.progress().model_folder().empty()) return Conclude(ended);
+  LogInfo(absl::StrCat("Job ", job, " ", Whereabouts(ended)));  // Its log has just said where the model is.
+  return kExitSuccess;
 }
 
 }  // namespace reins

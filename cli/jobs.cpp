@@ -29,12 +29,15 @@ std::string Note(const proto::Job& job) {
 void PrintTable(const NewestFirst& jobs) {
   std::vector<std::vector<std::string>> rows{
       {"ID", "NAME", "USER", "STATE", "STEP", "NEEDS", "PRIORITY", "SUBMITTED", "NOTE"}};
+  bool any_note_cut = false;
   for (const auto& [id, job] : jobs) {
+    any_note_cut |= job.reason().size() > kNoteColumns;
     rows.push_back({absl::StrCat(id), Shortened(job.name(), kNameColumns), Shortened(job.user(), kNameColumns),
                     NameOf(job.state()), StepsOf(job), Describe(job.needs()), absl::StrCat(job.priority()),
                     Ago(job.submitted_at()), Shortened(Note(job), kNoteColumns)});
   }
-  std::cout << FormatTable(std::move(rows));
+  std::cout << FormatTable(std::move(rows)) << std::flush;
+  if (any_note_cut) LogInfo("`reins status ID` gives the whole of a note");
 }
 
 int Jobs(const Arguments& arguments) {
@@ -66,8 +69,10 @@ int Jobs(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "jobs",
+    .section = Command::kCluster,
     .summary = "List the newest jobs, and all that are running",
-    .example = "reins jobs --all --json",
+    .example = "reins jobs\n"
+               "reins jobs --all --json",
     .parameters = ClientParameters({
         {"--all", "List every stored job", Parameter::kFlag},
         {"--json", "Print an array with an object for each job", Parameter::kFlag},

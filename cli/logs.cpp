@@ -36,8 +36,10 @@ int Logs(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "logs",
+    .section = Command::kCluster,
     .summary = "Print a job's log, over all its attempts",
-    .example = "reins logs 7 -f",
+    .example = "reins logs 7\n"
+               "reins logs 7 -f --timestamps",
     .parameters = JobParameters({
         {kFollow, "Go on until the job ends", Parameter::kFlag},
         {"--timestamps", "Start each line with its local time", Parameter::kFlag},

@@ -60,8 +60,10 @@ int Nodes(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "nodes",
+    .section = Command::kCluster,
     .summary = "List the nodes, their devices and the jobs on them",
-    .example = "reins nodes --json",
+    .example = "reins nodes\n"
+               "reins nodes --json",
     .parameters = ClientParameters({{"--json", "Print an array with an object for each node", Parameter::kFlag}}),
     .run = Nodes,
 });

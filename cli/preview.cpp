@@ -1,4 +1,3 @@
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/logging.h"
+#include "base/printable.h"
 #include "cli/command.h"
 #include "data/example_source.h"
 #include "data/models/model.h"
@@ -19,16 +19,8 @@
 namespace reins {
 namespace {
 
-constexpr int64_t kDefaultCount = 3;
+constexpr int32_t kDefaultCount = 3;
 constexpr std::array kSides{"chosen", "rejected"};
-
-int64_t Count(const Arguments& arguments) {
-  int64_t count = kDefaultCount;
-  if (arguments.Has("--count") && (!absl::SimpleAtoi(arguments.Value("--count"), &count) || count < 1)) {
-    throw InputError("--count must be a whole number above 0, not " + arguments.Value("--count"));
-  }
-  return count;
-}
 
 std::string MaskedMark(const JobConfig& config) {
   return absl::StrCat("[[masked: data.max_input_seq_length is ", config.data.max_input_seq_length, "]]");
@@ -122,7 +114,7 @@ void Print(const Source& source, int64_t count, bool json, const JobConfig& conf
   for (int64_t i = 0; i < std::min(count, source.size()); ++i) {
     const auto sample = source.At(std::array{i}).front();
     std::cout << (json ? AsJson(sample).dump(-1, ' ', false, Json::error_handler_t::replace)
-                       : ForPeople(sample, config, model))
+                       : PrintableLines(ForPeople(sample, config, model), ""))
               << "\n";
   }
 }
@@ -151,7 +143,7 @@ std::map<std::string, std::string> ToolsByEnvironment(const JobConfig& config) {
 }
 
 int Preview(const Arguments& arguments) {
-  const int64_t count = Count(arguments);
+  const int64_t count = arguments.Number("--count", 1).value_or(kDefaultCount);
   const RecipeArguments recipe(arguments);
   const JobConfig config = LoadJobConfig(recipe.config, recipe.overrides);
   if (config.bench) throw InputError(recipe.config.string() + " is a benchmark: its prompts are random ids, not text");
@@ -173,9 +165,11 @@ int Preview(const Arguments& arguments) {
 const CommandRegistration kRegistration({
     .name = "preview",
     .summary = "Show the first samples as the model will see them",
-    .example = "reins preview configs/quickstart.yaml --count 5",
+    .details = "The chat template is applied, and the part that is trained on is marked [[like this]].",
+    .example = "reins preview quickstart\n"
+               "reins preview sft --validation --count 1",
     .parameters = RecipeParameters({
-        {"--count", "How many to show (default 3)", Parameter::kOptional},
+        {"--count", "How many to show (default 3)", Parameter::kOptional, "N"},
         {"--validation", "Show rows of each validation set instead of training rows", Parameter::kFlag},
         {"--json", "Print a JSON line for each, with its token ids", Parameter::kFlag},
     }),

@@ -15,7 +15,9 @@ int Resume(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "resume",
-    .summary = "Queue a job that ended before its last step, to go on from its newest checkpoint",
+    .section = Command::kCluster,
+    .summary = "Queue a job again that ended before its last step",
+    .details = "It goes on from its newest checkpoint.",
     .example = "reins resume 7 --wait",
     .parameters = JobParameters({
         {"--wait", "Show the job's log until it ends, and exit as `reins wait` does", Parameter::kFlag},

@@ -22,6 +22,13 @@ void MentionKeysWithoutEffect(std::span<const std::string> keys) {
   LogInfo(line);
 }
 
+// The driver also serves submitted jobs, so it names no key and no command.
+std::string WithWhatToPress(const std::string& line) {
+  if (line.starts_with("Stopping ")) return line + "; Ctrl-C again ends it at once, without saving";
+  if (line.starts_with("The run will resume from ")) return line + " when you run the same command";
+  return line;
+}
+
 }  // namespace
 
 std::vector<Parameter> RunParameters(std::vector<Parameter> others) {
@@ -43,16 +50,20 @@ proto::Job RunHere(const JobConfig& config, const Arguments& arguments) {
 
   const auto cancel = [&](bool now) {
     try {
-      if (!now) LogInfo("Interrupt again to end at once, without saving");
       client.Cancel(id, now);
     } catch (const InputError&) {
       return;  // It has just ended by itself.
     }
   };
   const std::jthread relay = signals.Relay([&] { cancel(false); }, [&] { cancel(true); });
-  proto::Job job = client.Wait(id, [](const proto::LogLine& line) { LogInfo(line.text()); });
+  proto::Job job = client.Wait(id, [](const proto::LogLine& line) { LogInfo(WithWhatToPress(line.text())); });
   if (job.bad_input()) throw InputError(job.reason());
-  if (!job.reason().empty()) throw Error(job.reason());
+  if (job.state() == proto::Job::FAILED) throw Error(job.reason());
+  if (!job.reason().empty()) {
+    const int64_t saved = job.progress().checkpoint_step();
+    throw Error(absl::StrCat(job.reason(), "; run the same command to ",
+                             saved > 0 ? absl::StrCat("go on from step ", saved) : "go on"));
+  }
   return job;
 }
 

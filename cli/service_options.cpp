@@ -18,7 +18,7 @@ Parameter HeartbeatParameter() {
   return {kOption,
           absl::StrCat("Seconds of silence after which a process is taken for frozen (default ",
                        kDefaultHeartbeatTimeout.count(), ")"),
-          Parameter::kOptional};
+          Parameter::kOptional, "SECONDS"};
 }
 
 Seconds HeartbeatTimeout(const Arguments& arguments) {

@@ -44,7 +44,7 @@ std::jthread StopSignals::Relay(std::function<void()> first, std::function<void(
         std::optional<Seconds> second_at;
         while (!ended.stop_requested()) {
           if (second_at && clock.Now() - *second_at > kGrace) {
-            LogError("ended at once, without waiting for the job");
+            LogError("ended at once, without waiting for the work to stop");
             std::_Exit(kExitFailure);
           }
           const int signal = sigtimedwait(&signals, nullptr, &kPoll);

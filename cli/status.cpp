@@ -117,11 +117,13 @@ int Status(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "status",
+    .section = Command::kCluster,
     .summary = "Show how far a job has come, and why it waits or has ended",
-    .example = "reins status 7 --field log_folder",
+    .example = "reins status 7\n"
+               "reins status 7 --field log_folder  # For a script",
     .parameters = JobParameters({
         {"--json", "Print one object, with the job's latest metrics", Parameter::kFlag},
-        {"--field", "Print one field of that object, without quotes", Parameter::kOptional},
+        {"--field", "Print one field of that object, without quotes", Parameter::kOptional, "NAME"},
     }),
     .run = Status,
 });

@@ -15,6 +15,7 @@
 #include "cli/job_command.h"
 #include "cli/terminal.h"
 #include "controller/service/job_life.h"
+#include "spec/config/shipped_recipes.h"
 
 namespace reins {
 namespace {
@@ -59,15 +60,6 @@ std::string UserName() {
   return account != nullptr ? account->pw_name : absl::StrCat(geteuid());
 }
 
-int32_t Priority(const std::string& text) {
-  int32_t priority = 0;
-  if (!absl::SimpleAtoi(text, &priority) || priority < -kMostPriority || priority > kMostPriority) {
-    throw InputError(absl::StrCat("--priority is ", Printable(text), "; give a whole number from ", -kMostPriority,
-                                  " to ", kMostPriority));
-  }
-  return priority;
-}
-
 double SaveBy(const std::string& text, const JobConfig& config) {
   // Beyond this, someone has given milliseconds.
   constexpr double kLatest = 1e11;
@@ -86,12 +78,12 @@ int Submit(const Arguments& arguments) {
   const RecipeArguments recipe(arguments);
   const JobConfig config = LoadJobConfig(recipe.config, recipe.overrides);
   proto::Submission submission;
-  submission.set_resolved_config(config.resolved_json);
+  submission.set_resolved_config(config::WithPortableShippedPaths(config.resolved_json));
   submission.set_working_directory(std::filesystem::current_path());
   submission.set_user(UserName());
   submission.set_name(arguments.Has("--name") ? arguments.Value("--name") : recipe.config.stem().string());
   if (arguments.Has("--key")) submission.set_key(arguments.Value("--key"));
-  if (arguments.Has("--priority")) submission.set_priority(Priority(arguments.Value("--priority")));
+  submission.set_priority(arguments.Number("--priority", -kMostPriority, kMostPriority).value_or(0));
   if (arguments.Has("--save-by")) submission.set_save_by(SaveBy(arguments.Value("--save-by"), config));
   RecordVariables(arguments.Values("--env"), submission);
 
@@ -110,15 +102,19 @@ int Submit(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "submit",
-    .summary = "Validate a job, queue it, and print its id",
-    .example = "reins submit configs/quickstart.yaml grpo.max_num_steps=10 --wait",
+    .section = Command::kCluster,
+    .summary = "Check a job, queue it, and print its id",
+    .details = "The job runs in this folder, which the nodes must share.",
+    .example = "reins submit quickstart --wait\n"
+               "reins submit grpo cluster.num_nodes=2 cluster.gpus_per_node=8 --name large",
     .parameters = RecipeParameters(ClientParameters({
         {"--wait", "Show the job's log until it ends, and exit as `reins wait` does", Parameter::kFlag},
-        {"--name", "What listings call the job (default: the recipe's name)", Parameter::kOptional},
-        {"--priority", "From -1000 to 1000; higher starts first (default 0)", Parameter::kOptional},
-        {"--env", "Give the job this variable too; may be repeated", Parameter::kRepeated},
-        {"--key", "A second submit with this key makes no job, and prints the first one's id", Parameter::kOptional},
-        {"--save-by", "Save and stop before this time, in seconds since 1970", Parameter::kOptional},
+        {"--name", "What listings call the job (default: the recipe's name)", Parameter::kOptional, "NAME"},
+        {"--priority", "From -1000 to 1000; higher starts first (default 0)", Parameter::kOptional, "N"},
+        {"--env", "Give the job this variable too; may be repeated", Parameter::kRepeated, "NAME"},
+        {"--key", "A second submit with this key makes no job, and prints the first one's id", Parameter::kOptional,
+         "KEY"},
+        {"--save-by", "Save and stop before this time, in seconds since 1970", Parameter::kOptional, "TIME"},
         {"--config-only", "Open no model or data here; the job still checks them when it starts", Parameter::kFlag},
     })),
     .run = Submit,

@@ -34,18 +34,20 @@ std::string Shortened(std::string_view text, size_t columns) {
 
 std::string FormatTable(std::vector<std::vector<std::string>> rows) {
   constexpr size_t kGap = 2;
+  constexpr size_t kWidestColumn = 100;  // A longer cell pushes only its own row.
   std::vector<size_t> widths;
   for (std::vector<std::string>& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t column = 0; column < row.size(); ++column) {
       row[column] = Printable(row[column]);
-      widths[column] = std::max(widths[column], Width(row[column]));
+      if (const size_t width = Width(row[column]); width <= kWidestColumn)
+        widths[column] = std::max(widths[column], width);
     }
   }
   std::string table;
   for (const std::vector<std::string>& row : rows) {
     for (size_t column = 0; column < row.size(); ++column) {
-      table.append(row[column]).append(widths[column] - Width(row[column]) + kGap, ' ');
+      table.append(row[column]).append(widths[column] - std::min(widths[column], Width(row[column])) + kGap, ' ');
     }
     table.erase(table.find_last_not_of(' ') + 1);
     table += '\n';

@@ -38,8 +38,11 @@ int Tokenize(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "tokenize",
-    .summary = "Turn text on standard input into token ids, adding no special token",
-    .example = "printf 'Hello, world' | reins tokenize HuggingFaceTB/SmolLM2-135M-Instruct",
+    .section = Command::kResults,
+    .summary = "Turn text on standard input into token ids, or back",
+    .details = "It adds no special token.",
+    .example = "printf 'Hello, world' | reins tokenize HuggingFaceTB/SmolLM2-135M-Instruct\n"
+               "echo 19556 28 905 | reins tokenize HuggingFaceTB/SmolLM2-135M-Instruct --decode",
     .parameters = {{"MODEL", "A model's folder, or its name on the Hugging Face hub"},
                    {"--decode", "Turn ids back into text", Parameter::kFlag}},
     .run = Tokenize,

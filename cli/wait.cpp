@@ -10,6 +10,7 @@ int Wait(const Arguments& arguments) {
 
 const CommandRegistration kRegistration({
     .name = "wait",
+    .section = Command::kCluster,
     .summary = "Wait until a job ends, and exit 0 only if it finished",
     .example = "reins wait 7 && reins export results/grpo my-model",
     .parameters = JobParameters(),

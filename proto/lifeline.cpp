@@ -37,7 +37,7 @@ proto::Fault MakeFault(int32_t rank, const std::string& how, bool blameless) {
 proto::ProcessLaunch AcceptLaunch(const std::string& program) {
   proto::ProcessLaunch launch;
   if (fcntl(kLaunchDescriptor, F_GET_SEALS) < 0 || !launch.ParseFromFileDescriptor(kLaunchDescriptor)) {
-    throw InputError(program + " is started by an agent, not by hand. Example: reins run configs/quickstart.yaml");
+    throw InputError(program + " is started by an agent, not by hand. Example: reins run quickstart");
   }
   close(kLaunchDescriptor);
   fcntl(kLastWordsDescriptor, F_SETFD, FD_CLOEXEC);
