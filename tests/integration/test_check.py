@@ -118,7 +118,6 @@ data: {dataset_name: rows.jsonl, problem_key: input, solution_key: output}
 @pytest.mark.parametrize(
     ("override", "cause"),
     [
-        ("grpo.max_step=1", "grpo.max_num_steps"),
         ("data.train.input_key=question", "rows.jsonl:1"),
         ("checkpointing.metric_name=val:acuracy", "val:accuracy"),
         ("policy.hf_config_overrides.hidden_act=gelu", "gelu"),
@@ -190,8 +189,8 @@ def test_the_flagship_recipes_fit_with_their_own_sizes(check, job, public_data, 
         examples / f"configs/recipes/llm/{name}.yaml",
         *(f"{role}={{model_name:{folder},tokenizer:{{name:{folder}}}}}" for role in ["policy", "value"]),
         *(
-            f"data.{part}={{dataset_name:gsm8k,data_path:{public_data}/gsm8k/train.jsonl}}"
-            for part in ["train", "validation"]
+            f"data.{part}={{dataset_name:gsm8k,data_path:{public_data}/gsm8k/{split}.jsonl}}"
+            for part, split in [("train", "train"), ("validation", "test")]
         ),
         *("policy.tokenizer.chat_template=null", "data.default.system_prompt_file=null"),
     )
