@@ -90,7 +90,10 @@ double OptimizerStep(double parameters) { return Streaming(kOptimizerBytesPerPar
 double DecodeStep(const ModelShape& share, double rows) {
   const double weights = BodyWeights(share) + HeadWeights(share);
   // Reading the weights and multiplying by them overlap, but only in part where they take about as long.
-  return std::hypot(kBytesPerValue * weights / kBytesPerSecond, 2 * weights * rows / kFlopsPerSecond) +
+  // Not std::hypot, which would make the program need glibc 2.35.
+  const double reading = kBytesPerValue * weights / kBytesPerSecond;
+  const double multiplying = 2 * weights * rows / kFlopsPerSecond;
+  return std::sqrt((reading * reading) + (multiplying * multiplying)) +
          (static_cast<double>(share.layers) * (rows <= kFewRows ? kFewRowsSecondsPerLayer : kDecodeSecondsPerLayer)) +
          Streaming((rows * (BytesBetweenProducts(share) + GateBytes(share))) +
                    (kBytesPerSampledLogit * Logits(share, rows)));

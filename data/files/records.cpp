@@ -39,8 +39,7 @@ constexpr std::array<std::pair<std::string_view, FileFormat>, 11> kExtensions{{
 constexpr std::array<std::string_view, 7> kCompressors{".gz", ".gzip", ".zst", ".bz2", ".xz", ".lz4", ".zip"};
 
 decltype(&ReinsOpenTable) LoadTableReader() {
-  const fs::path module = fs::read_symlink("/proc/self/exe").parent_path() / "reins-arrow.so";
-  void* handle = dlopen(module.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  void* handle = dlopen("reins-arrow.so", RTLD_LAZY | RTLD_LOCAL);  // From the program's RPATH.
   void* entry = handle == nullptr ? nullptr : dlsym(handle, "ReinsOpenTable");
   if (entry == nullptr) {
     throw Error(
