@@ -5,6 +5,8 @@
 #   share/reins/      Recipes, examples, deployment files and environment.proto
 #   share/doc/reins/  The manual, and the licences
 
+set(CMAKE_INSTALL_MESSAGE NEVER)
+
 # DT_RPATH, and not DT_RUNPATH: it comes before a user's LD_LIBRARY_PATH, it also serves the libraries' own needs, and
 # no child program inherits it. BundleLibraries.cmake removes the wheels' folders from it. CMake's own rewriting would
 # leave an empty entry in the build's programs, which would then load libraries from the working directory.
