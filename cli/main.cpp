@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <iostream>
 
 #include "base/error.h"
@@ -13,6 +14,10 @@ int main(int argc, char** argv) {
   } catch (const reins::InputError& error) {
     reins::LogError(error.what());
     return reins::kExitBadInput;
+  } catch (const std::filesystem::filesystem_error& error) {
+    reins::LogError("cannot use " + error.path1().string() + ": " + error.code().message() +
+                    ". Check that path, and the folders above it");
+    return reins::kExitFailure;
   } catch (const std::exception& error) {
     reins::LogError(error.what());
     return reins::kExitFailure;

@@ -105,6 +105,11 @@ void Configure(Exchange& exchange) {
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
 }
 
+const char* Describe(CURLcode code) {
+  if (code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE) return curl_easy_strerror(code);
+  return "its certificate is not trusted: install ca-certificates, or set SSL_CERT_FILE to your proxy's certificate";
+}
+
 }  // namespace
 
 std::string HttpReply::Header(const std::string& name) const {
@@ -121,7 +126,7 @@ HttpReply HttpClient::Send(const HttpRequest& request) {
   Configure(exchange);
   const CURLcode code = curl_easy_perform(exchange.handle);
   if (exchange.thrown) std::rethrow_exception(exchange.thrown);
-  if (code != CURLE_OK) exchange.reply.failure = curl_easy_strerror(code);
+  if (code != CURLE_OK) exchange.reply.failure = Describe(code);
   char* redirect = nullptr;
   curl_easy_getinfo(exchange.handle, CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) exchange.reply.redirect = redirect;

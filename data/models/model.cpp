@@ -3,6 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -263,7 +264,10 @@ void Fetch(Network& network, const std::atomic<bool>* stop) {
 
 fs::path ResolveModelFolder(const std::string& name, ModelFiles files, const std::atomic<bool>* stop) {
   std::error_code ignored;
-  if (fs::is_directory(name, ignored)) return fs::absolute(name);
+  if (fs::is_directory(name, ignored)) {
+    if (access(name.c_str(), R_OK | X_OK) == 0) return fs::absolute(name);
+    throw InputError(name + " is a folder that you may not read; ask its owner for access, or name a copy");
+  }
   if (absl::EndsWithIgnoreCase(name, ".gguf")) {
     throw InputError(name + " is a GGUF file, which Reins cannot train; name the model that it was made from");
   }
