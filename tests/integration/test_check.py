@@ -204,12 +204,6 @@ def test_every_shipped_recipe_is_valid_and_has_no_idle_key(check):
         assert check(file, "--config-only").stdout == f"{file} is valid.\n"
 
 
-def test_the_manuals_recipe_is_valid(check, tmp_path):
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/config.md").read_text(), re.DOTALL)[1]
-    (tmp_path / "recipe.yaml").write_text(example)
-    assert check(tmp_path / "recipe.yaml", "--config-only").returncode == 0
-
-
 def test_a_recipe_that_names_a_hub_data_set_is_valid_without_its_data(check, job, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.devices import DEVICE
+from tests.support.launches import files_in
 from tests.support.resumes import (
     STEPS_PER_EPOCH,
     VARIANTS,
     assert_same_end,
     assert_survives_kills,
-    files_in,
     history,
     outcomes,
     write_job,

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.clusters import Cluster
-from tests.support.hubs import TOKEN, contents
-from tests.support.launches import ENDLESS, read_lines, wait_until
+from tests.support.hubs import TOKEN
+from tests.support.launches import ENDLESS, files_in, read_lines, wait_until
 from tests.support.model_hub import NAME
 from tests.support.resumes import assert_same_end, write_job
 from tests.support.slurms import free_ports
@@ -238,7 +238,7 @@ def test_a_job_gets_the_recorded_variables_and_no_others(served, tiny_recipe):
 
 
 def test_the_hub_token_reaches_the_job_and_nothing_that_is_shown_or_saved(served, tiny_recipe, tiny_llama, hub):
-    hub.files, hub.gated = contents(tiny_llama), True
+    hub.files, hub.gated = files_in(tiny_llama), True
     served.start_agent("a")
     recipe = (tiny_recipe, f"policy.model_name={NAME}", "--config-only", "--wait")
     variables = hub.environment(HF_TOKEN=TOKEN, HF_HUB_CACHE=str(hub.home / "hub"))
@@ -254,19 +254,19 @@ def test_the_hub_token_reaches_the_job_and_nothing_that_is_shown_or_saved(served
     shown += [served.run(*command.split()) for command in commands]
     assert not [result.args for result in shown if TOKEN in result.stdout + result.stderr]
     assert not [words for words in served.processes().values() if TOKEN in " ".join(words)]
-    holders = [served.folder / name for name, content in contents(served.folder).items() if TOKEN.encode() in content]
+    holders = [served.folder / name for name, content in files_in(served.folder).items() if TOKEN.encode() in content]
     assert all(path.name.startswith("jobs.sqlite") for path in holders)
     for path in served.state.iterdir():
         assert stat.S_IMODE(path.stat().st_mode) == 0o600, path
 
 
 def test_fetch_lets_a_job_run_with_no_hub(launch, tiny_recipe, tiny_llama, hub):
-    hub.files = contents(tiny_llama)
+    hub.files = files_in(tiny_llama)
     recipe = (tiny_recipe, f"policy.model_name={NAME}", "grpo.max_num_steps=1")
     variables = hub.environment(HF_HUB_CACHE=str(hub.home / "hub"))
     launch("run", *recipe, HF_HUB_OFFLINE="1", **variables).finish(2)
     folder = launch("fetch", *recipe, **variables).finish().stdout.removeprefix("Model: ").strip()
-    assert contents(Path(folder)) == hub.files
+    assert files_in(Path(folder)) == hub.files
     hub.requests.clear()
     launch("run", *recipe, HF_HUB_OFFLINE="1", **variables).finish()
     assert hub.requests == []

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.hubs import TOKEN, contents, python
+from tests.support.hubs import TOKEN, python
+from tests.support.launches import files_in
 from tests.support.model_hub import DESCRIPTION, NAME, SHARD, SHARDS, ModelHub, index_of
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_downloads_only_what_is_needed(hub: ModelHub):
-    assert contents(hub.fetch(NAME)) == DESCRIPTION
-    assert contents(hub.fetch()) == DESCRIPTION | SHARDS | index_of(*SHARDS)
+    assert files_in(hub.fetch(NAME)) == DESCRIPTION
+    assert files_in(hub.fetch()) == DESCRIPTION | SHARDS | index_of(*SHARDS)
 
 
 def test_shows_progress_for_large_files_alone(hub: ModelHub):
@@ -44,8 +45,8 @@ def test_a_cached_model_does_not_need_the_hub(hub: ModelHub):
 def test_a_new_revision_is_followed_and_shares_its_blobs(hub: ModelHub):
     hub.fetch()
     hub.commit, hub.files["config.json"] = "b" * 40, b'{"new": true}'
-    assert contents(hub.fetch(NAME))["config.json"] == b'{"new": true}'
-    assert contents(hub.fetch())[SHARD] == SHARDS[SHARD]
+    assert files_in(hub.fetch(NAME))["config.json"] == b'{"new": true}'
+    assert files_in(hub.fetch())[SHARD] == SHARDS[SHARD]
     assert hub.shard_ranges() == [None]
 
 
@@ -59,7 +60,7 @@ def test_huggingface_hub_reads_our_cache_and_we_read_its(hub: ModelHub, tmp_path
     assert report == f"{ours} [] True"
 
     other = str(tmp_path / "other")
-    python(hub.environment(HF_HUB_CACHE=other), f"for f in {list(contents(ours))}: hf.hf_hub_download({NAME!r}, f)")
+    python(hub.environment(HF_HUB_CACHE=other), f"for f in {list(files_in(ours))}: hf.hf_hub_download({NAME!r}, f)")
     hub.requests.clear()
     theirs = hub.fetch(HF_HUB_CACHE=other)
     assert theirs.is_relative_to(other)
@@ -78,7 +79,7 @@ def test_the_token_opens_a_gated_model_and_reaches_no_other_server(hub: ModelHub
     hub.fetch(HF_TOKEN=TOKEN if source == "variable" else "")
     sent = {(request.server, request.authorization) for request in hub.requests}
     assert sent == {("endpoint", f"Bearer {TOKEN}"), ("store", None)}
-    assert not any(TOKEN.encode() in content for content in contents(hub.home / "hub").values())
+    assert not any(TOKEN.encode() in content for content in files_in(hub.home / "hub").values())
 
 
 def test_a_token_with_a_line_break_is_not_sent(hub: ModelHub):
@@ -98,7 +99,7 @@ def test_says_why_a_model_cannot_be_had(hub: ModelHub):
 
 def test_a_connection_that_keeps_dropping_is_resumed(hub: ModelHub):
     hub.faults = ["drop", "busy", "drop", "drop", "drop"]
-    assert contents(hub.fetch())[SHARD] == SHARDS[SHARD]
+    assert files_in(hub.fetch())[SHARD] == SHARDS[SHARD]
     assert hub.shard_ranges() == [None] + [f"bytes={n * 500_000}-" for n in (1, 1, 2, 3, 4)]
 
 
@@ -115,7 +116,7 @@ def test_a_stopped_download_goes_on_at_the_next_launch(hub: ModelHub):
     assert "Waiting for another process" in second.stderr.readline()
     first.terminate()
     assert "was stopped" in first.communicate(timeout=60)[1]
-    assert contents(Path(second.communicate(timeout=60)[0].strip()))[SHARD] == SHARDS[SHARD]
+    assert files_in(Path(second.communicate(timeout=60)[0].strip()))[SHARD] == SHARDS[SHARD]
     assert len(hub.shard_ranges()) == 2
     assert hub.shard_ranges()[1].startswith("bytes=")
 
@@ -125,14 +126,14 @@ def test_a_stopped_download_goes_on_at_the_next_launch(hub: ModelHub):
 def test_whatever_an_earlier_launch_left_ends_as_the_right_file(hub: ModelHub, left: bytes, honours_range: bool):
     hub.honours_range = honours_range
     hub.partial_shard().write_bytes(left)
-    assert contents(hub.fetch())[SHARD] == SHARDS[SHARD]
+    assert files_in(hub.fetch())[SHARD] == SHARDS[SHARD]
 
 
 def test_a_damaged_download_is_not_kept(hub: ModelHub):
     hub.faults = ["corrupt"]
     assert "arrived damaged" in hub.failure(1)
     assert not hub.partial_shard().exists()
-    assert contents(hub.fetch())[SHARD] == SHARDS[SHARD]
+    assert files_in(hub.fetch())[SHARD] == SHARDS[SHARD]
 
     hub.etag = "0" * 40
     assert "config.json of acme/tiny arrived damaged" in hub.failure(1, HF_HUB_CACHE=str(hub.home / "fresh"))

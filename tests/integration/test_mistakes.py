@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.hubs import FINE_GRAINED_TOKEN, STRANGERS_TOKEN, TOKEN, Files, Hub, contents, python
-from tests.support.launches import ENDLESS, Launch
+from tests.support.hubs import FINE_GRAINED_TOKEN, STRANGERS_TOKEN, TOKEN, Files, Hub, python
+from tests.support.launches import ENDLESS, Launch, files_in
 
 PROGRESS = re.compile(r"Training on |Logging to |Resuming from |Waiting for |step \d+|\S+ \[[#-]+\] ")
 KIB = 1024
@@ -255,7 +255,7 @@ class TinyHub(Hub):
 
 @pytest.fixture
 def hub(tiny_llama, tmp_path):
-    with TinyHub(contents(tiny_llama), tmp_path / "home").serving() as hub:
+    with TinyHub(files_in(tiny_llama), tmp_path / "home").serving() as hub:
         yield hub
 
 
@@ -350,21 +350,21 @@ def same_folders(finished: Path) -> tuple[str, str]:
 
 
 def test_a_finished_run_started_again(launch, tiny_recipe, finished):
-    before = contents(finished / "step_3")
+    before = files_in(finished / "step_3")
     again = launch("run", tiny_recipe, *same_folders(finished)).finish()
     notice, where = messages(again)
     assert "already finished" in notice and "raise max_num_steps" in notice and "choose another" in notice
     assert Path(where.removeprefix("The trained model is in "), "model.safetensors").exists()
-    assert contents(finished / "step_3") == before
+    assert files_in(finished / "step_3") == before
 
 
 def test_a_changed_recipe_on_an_old_checkpoint_folder(launch, tiny_recipe, finished):
-    before = contents(finished / "step_3")
+    before = files_in(finished / "step_3")
     run = launch("run", tiny_recipe, *same_folders(finished), "data.train.input_key=output")
     changes, error = messages(run.finish(2))
     assert 'data.train.input_key: "input" -> "output"' in changes
     assert "was trained with another data set. Choose another folder to start afresh" in error
-    assert contents(finished / "step_3") == before
+    assert files_in(finished / "step_3") == before
 
 
 @dataclass

@@ -19,8 +19,8 @@ from tests.support.faults import (
     submit_and_hold,
     wait_for_no_attempt,
 )
-from tests.support.launches import ENDLESS, IMPATIENT, NO_RESTARTS, read_lines, wait_until
-from tests.support.resumes import files_in, outcomes
+from tests.support.launches import ENDLESS, IMPATIENT, NO_RESTARTS, files_in, read_lines, wait_until
+from tests.support.resumes import outcomes
 
 
 @pytest.fixture

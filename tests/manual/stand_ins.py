@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from tests.support.hubs import Files, Hub, contents, parquet
+from tests.support.hubs import Files, Hub, parquet
+from tests.support.launches import files_in
 from tests.support.paths import ROOT
 
 # By the pattern of a real name: the architecture, and the chat template's file in the public data.
@@ -46,7 +47,7 @@ def clevr(folder: Path) -> Files:
 
     (folder / "data").mkdir()
     write_pictures(folder / "data/train-00000-of-00001.parquet", rows=32, seed=0)
-    return contents(folder)
+    return files_in(folder)
 
 
 DATA_SETS = {
@@ -147,4 +148,4 @@ class StandInHub(Hub):
         model = model_class(config)
         favour_short_numbers(model, tokenizer)
         model.save_pretrained(folder)
-        return contents(folder)
+        return files_in(folder)

@@ -32,5 +32,5 @@ def test_the_readme_leads_to_all_of_the_manual():
 
 
 def test_what_other_files_cite_of_the_manual_exists():
-    others = set(repository_files()) - {*page_names(), "tests/manual/test_mistakes.py"}
+    others = set(repository_files()) - {*page_names(), "tests/manual/test_faulty_pages.py"}
     fail_on([problem for name in sorted(others) for problem in dead_mentions(ROOT, name)])

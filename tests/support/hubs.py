@@ -9,7 +9,6 @@ import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 TOKEN = "hf_secret_for_this_test"
@@ -18,10 +17,6 @@ FINE_GRAINED_TOKEN = "hf_without_the_right_to_gated_repositories"
 LISTING_PAGE = 2
 
 Files = dict[str, bytes]
-
-
-def contents(folder: Path) -> Files:
-    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def parquet(rows: list[dict]) -> bytes:

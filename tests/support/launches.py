@@ -44,6 +44,10 @@ def read_lines(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
 
 
+def files_in(folder: Path) -> dict[str, bytes]:
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def wait_until(condition, what: str) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():

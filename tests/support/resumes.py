@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from tests.support.devices import DEVICE
-from tests.support.launches import NO_RESTARTS, read_lines
+from tests.support.launches import NO_RESTARTS, files_in, read_lines
 
 DYNAMIC_SAMPLING = {
     "use_dynamic_sampling": True,
@@ -75,10 +75,6 @@ def write_job(folder: Path, model: Path, variant: str, steps: int) -> Path:
     recipe[algorithm] |= own
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
     return folder / "recipe.yaml"
-
-
-def files_in(folder: Path) -> dict[str, bytes]:
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def history(folder: Path) -> dict[int, dict]:
