@@ -71,8 +71,8 @@ def test_a_mistake_is_named_with_its_line(mistake, follow, tmp_path):
 def test_a_sound_page_keeps_its_state_and_leaves_no_server(follow, tmp_path):
     commands = f"mkdir sub && cd sub\nWORD=kept\nsleep 1000 &\nserver=$!\necho $server > '{tmp_path.name}'"
     text = block(commands) + block("kept", "file: word", "text") + block("grep $WORD word <<END\nEND\nkill -0 $server")
-    text += block("false", "exits: 1") + block("false", GPU)
-    assert follow(write(tmp_path, text)) == {"run": 3, "written to a file": 1, "checked, not run: needs gpu": 1}
+    text += block("false", "exits: 1") + block("false", GPU) + block("python -m bench.suite list", CHECKOUT)
+    assert follow(write(tmp_path, text)) == {"run": 4, "written to a file": 1, "checked, not run: needs gpu": 1}
     (pid_file,) = tmp_path.parent.glob(f"page[0-9]*/work/sub/{tmp_path.name}")
     command_line = Path(f"/proc/{pid_file.read_text().strip()}/cmdline")
     assert not command_line.exists() or not command_line.read_bytes()
