@@ -22,9 +22,9 @@ import pyarrow.parquet
 import pytest
 from huggingface_hub import snapshot_download
 
-from tests.conftest import ROOT
 from tests.package.bare_machine import AS_A_USER, CHECKS, DEPS, GLIBC, BareMachine, users_folder
 from tests.support.launches import read_lines
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.soak
 
