@@ -1,11 +1,18 @@
 """How much of a gain in accuracy comes only from answers that became easier to find."""
 
 import json
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-FORMAT, LENGTH, RESULT = FAULTS = ("answer format", "finishing within the length limit", "a different result")
+# Why an answer earned nothing: the first of these that applies.
+MISREAD = "answers that ended in the right number, but were misread"
+BURIED = "answers that had the right number earlier in their text"
+CUT_OFF = "answers that ran past the length limit"
+WRONG = "answers that never reached the right number"
+FAULTS = (MISREAD, BURIED, CUT_OFF, WRONG)
 
 
 @dataclass(frozen=True)
@@ -14,15 +21,12 @@ class Answer:
     fault: str  # If it was not.
 
 
-def read(reins: Path, file: Path) -> dict[int, Answer]:
-    """A file of logged samples, by data row. An answer that ends in the right number missed by its format."""
+def read(reins: Path, file: Path) -> dict[str, Answer]:
+    """A file of logged samples, by their row's place."""
     samples = [json.loads(line) for line in file.read_text().splitlines()]
     lenient = subprocess.check_output([reins, "grade", file, "env.math.math_verify_impl=last_number"], text=True)
     answers = {
-        sample["data_row"]: Answer(
-            sample["rewards"] > 0,
-            FORMAT if float(grade) > 0 else LENGTH if sample["stop_reason"] == "length" else RESULT,
-        )
+        sample["data_location"]: Answer(sample["rewards"] > 0, MISREAD if float(grade) > 0 else _fault(sample))
         for sample, grade in zip(samples, lenient.split(), strict=True)
     }
     if len(answers) != len(samples):
@@ -30,7 +34,16 @@ def read(reins: Path, file: Path) -> dict[int, Answer]:
     return answers
 
 
-def report(before: dict[int, Answer], after: dict[int, Answer]) -> str:
+def _fault(sample: dict[str, Any]) -> str:
+    def numbers(text: str) -> set[float]:
+        return {float(found) for found in re.findall(r"\d+(?:\.\d+)?", text.replace(",", ""))}
+
+    if numbers(sample["ground_truth"]) & numbers(sample["response"]):
+        return BURIED
+    return CUT_OFF if sample["stop_reason"] == "length" else WRONG
+
+
+def report(before: dict[str, Answer], after: dict[str, Answer]) -> str:
     if before.keys() != after.keys():
         raise ValueError("the two files answer different questions; raise logger.max_sample_log_mib to log them all")
     pairs = [(before[row], after[row]) for row in before]

@@ -26,7 +26,14 @@ def draw(file: Path, rows: Sequence[tuple[str, Sequence[Curve]]]) -> None:
                 axes.plot(places, _trailing_means(run.rewards), color=colour, linewidth=1.3, label=run.system)
                 if run.accuracies:
                     at = [[0, *places][step] for step, _ in run.accuracies]
-                    axes.plot(at, [value for _, value in run.accuracies], "o--", color="black", label="Test accuracy")
+                    axes.plot(
+                        at,
+                        [value for _, value in run.accuracies],
+                        "o",
+                        color="black",
+                        label="Test accuracy",
+                        clip_on=False,
+                    )
         by_step.set(xlabel="Step", ylabel=f"Reward, mean of {MEAN_OVER_STEPS} steps")
         by_step.locator_params(axis="x", integer=True)
         by_time.set(xlabel=f"Seconds since launch, on {runs[0].hardware}", xlim=(0, None))

@@ -8,7 +8,7 @@ from bench.suite.step_times import quickstart_recipe
 from bench.suite.workloads import ROOT
 
 ROW = re.compile(r"^\| [^|]+ \| ([^|]+) \| ([\d.]+) \| ([\d.]+) \|$", re.MULTILINE)
-TEXTS = ("docs/*.md", "algorithms/**/*.cpp", "controller/**/*.cpp", "engine/**/*.cpp", "spec/**/*.cpp")
+TEXTS = ("docs/**/*.md", "algorithms/**/*.cpp", "controller/**/*.cpp", "engine/**/*.cpp", "spec/**/*.cpp")
 TINY_CHARACTERS = 100_000
 PRINTED_SECONDS = 0.001  # The smallest time that the table can show.
 

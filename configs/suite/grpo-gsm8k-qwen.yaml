@@ -2,6 +2,9 @@
 
 defaults: grpo-gsm8k.yaml
 
+grpo:
+  max_num_steps: 200
+
 policy:
   model_name: Qwen/Qwen2.5-0.5B-Instruct
   optimizer:

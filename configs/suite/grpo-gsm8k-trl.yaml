@@ -3,7 +3,8 @@
 grpo:
   num_prompts_per_step: 16
   num_generations_per_prompt: 8
-  max_num_steps: 20
+  max_num_steps: 16
+  seed: 1
   use_leave_one_out_baseline: false  # TRL's baseline includes the response itself.
 
 loss_fn:
@@ -16,7 +17,7 @@ policy:
     max_new_tokens: 256
   optimizer:
     kwargs:
-      lr: 1.0e-5
+      lr: 2.0e-5
 
 data:
   shuffle: false  # Every run meets the same questions at each step.

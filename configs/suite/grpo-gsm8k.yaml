@@ -1,14 +1,12 @@
-# GRPO of SmolLM2-1.7B on GSM8K for a few minutes of one H100, tested greedily on all 1,319 test questions.
+# GRPO of SmolLM2-1.7B on GSM8K, for one GPU. It answers all 1,319 test questions greedily, before and after.
 
 defaults: ../gsm8k.yaml
 
 grpo:
-  num_prompts_per_step: 64
   num_generations_per_prompt: 8
-  max_num_epochs: 2
-  max_num_steps: 120
+  max_num_steps: 40
   max_val_samples: null
-  val_period: 30
+  val_period: 40
 
 loss_fn:
   reference_policy_kl_penalty: 0
@@ -19,7 +17,7 @@ policy:
     val_temperature: 0
   optimizer:
     kwargs:
-      lr: 1.0e-5
+      lr: 2.0e-5
 
 logger:
   max_sample_log_mib: 64  # Room for every test answer.

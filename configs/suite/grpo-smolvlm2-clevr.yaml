@@ -1,4 +1,4 @@
-# GRPO of SmolVLM2-2.2B on CLEVR's pictures, on two GPUs, with the settings of NeMo RL's nightly test.
+# GRPO of SmolVLM2-2.2B on CLEVR's pictures, on two GPUs. The settings are those of NeMo RL's nightly test.
 
 grpo:
   num_prompts_per_step: 8

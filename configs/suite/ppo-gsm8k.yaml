@@ -1,12 +1,12 @@
-# PPO of SmolLM2-1.7B on GSM8K for a few minutes of one H100, tested by sampling on all 1,319 test questions.
+# PPO of SmolLM2-1.7B on GSM8K, for one 80 GB GPU. It samples an answer to all 1,319 test questions, before and after.
 
 ppo:
   num_prompts_per_step: 256
   num_generations_per_prompt: 1
   ppo_epochs: 1
-  max_num_steps: 40
+  max_num_steps: 12
   max_val_samples: null
-  val_period: 20
+  val_period: 12
   adv_estimator:
     gae_lambda: 1
 
@@ -17,7 +17,7 @@ policy:
     max_new_tokens: 320
   optimizer:
     kwargs:
-      lr: 1.0e-5
+      lr: 2.0e-5
 
 value:
   optimizer:

@@ -1,4 +1,4 @@
-# PPO of Qwen2.5-1.5B on GSM8K, on eight GPUs, with the settings of NeMo RL's nightly test.
+# PPO of Qwen2.5-1.5B on GSM8K, on eight GPUs. The settings are those of NeMo RL's nightly test.
 
 ppo:
   num_prompts_per_step: 1024

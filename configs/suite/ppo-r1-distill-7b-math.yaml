@@ -1,4 +1,4 @@
-# PPO of DeepSeek-R1-Distill-Qwen-7B on competition maths, on 64 GPUs, with the settings of NeMo RL's nightly test.
+# PPO of DeepSeek-R1-Distill-Qwen-7B on competition maths, on 64 GPUs. The settings are those of NeMo RL's nightly test.
 
 ppo:
   num_prompts_per_step: 2048

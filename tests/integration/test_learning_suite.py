@@ -80,21 +80,25 @@ def test_the_comparison_holds_only_with_both_the_reward_and_the_speed(reward, se
 
 
 def test_a_gain_is_split_by_what_was_wrong_with_the_missed_answers(learning, tmp_path):
-    right, wrong = ("It is 7", 1, "stop_token"), ("It is 8", 0, "stop_token")
+    right, wrong = ("It is 7", 1, "stop_token"), ("It is 77", 0, "stop_token")
     misread, endless = ("The answer is 3 + 3, plus 1, so 7", 0, "stop_token"), ("1 1 1", 0, "length")
-    pairs = [(misread, right)] * 2 + [(endless, right)] + [(wrong, right)] * 4 + [(right, wrong)] + [(right, right)] * 2
+    buried = ("7.00 and 1 make 8", 0, "stop_token")
+    pairs = [(before, right) for before in (misread, misread, buried, endless, wrong, wrong, wrong, right, right)]
+    pairs.append((right, wrong))
     for side in (0, 1):
+        fields = ("response", "rewards", "stop_reason")
         samples = [
-            dict(zip(("response", "rewards", "stop_reason"), pair[side], strict=True), data_row=row, ground_truth="7")
+            dict(zip(fields, pair[side], strict=True), data_location=f"q:{row}", ground_truth="7")
             for row, pair in enumerate(pairs)
         ]
         (tmp_path / f"{side}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in samples[:: 1 - 2 * side]))
 
     assert learning("gain", tmp_path / "0.jsonl", tmp_path / "1.jsonl").stdout.splitlines() == [
         "10 questions: 30.0% to 90.0%, +60.0 points (standard error 21.0)",
-        "  +20.0 from answer format",
-        "  +10.0 from finishing within the length limit",
-        "  +30.0 from a different result",
+        "  +20.0 from answers that ended in the right number, but were misread",
+        "  +10.0 from answers that had the right number earlier in their text",
+        "  +10.0 from answers that ran past the length limit",
+        "  +20.0 from answers that never reached the right number",
     ]
 
 
