@@ -14,13 +14,15 @@ from bench.suite.session import Options, Session
 
 REINS, TRL, UNTRAINED = "Reins", "TRL", "Untrained"
 LEAST_SPEEDUP = 5
+# TRL gets the questions in the file's order, and its baseline includes the response itself.
+AS_IN_TRL = ("data.shuffle=false", "grpo.use_leave_one_out_baseline=false")
 
 
 def run(recipe: Path, trainer: Trainer, folder: Path, seeds: Sequence[int]) -> None:
     # How hard each step's questions are, so that learning can be told from luck.
-    trainer.train(recipe, folder / "untrained", "policy.optimizer.kwargs.lr=0", system=UNTRAINED)
+    trainer.train(recipe, folder / "untrained", *AS_IN_TRL, "policy.optimizer.kwargs.lr=0", system=UNTRAINED)
     for seed in seeds:
-        trainer.train(recipe, folder / f"reins-{seed}", f"grpo.seed={seed}", system=REINS)
+        trainer.train(recipe, folder / f"reins-{seed}", *AS_IN_TRL, f"grpo.seed={seed}", system=REINS)
     for seed in seeds:
         _train_in_trl(folder / f"reins-{seed}/exp_001/config.yaml", trainer, folder / f"trl-{seed}")
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -80,7 +81,7 @@ def main() -> int:
     arguments = parser.parse_args()
     try:
         return int(arguments.command(arguments))
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, subprocess.CalledProcessError) as error:
         parser.exit(2, f"error: {error}\n")
 
 

@@ -54,8 +54,8 @@ def test_each_recipe_gets_its_own_verdict_and_only_a_pass_passes(learning, guess
 
 def test_reins_and_trl_learn_the_same_task_alike(learning, guesser, tmp_path):
     recipe = digit_recipe(tmp_path, guesser, "grpo")
-    recipe["grpo"] |= {"val_at_start": False, "val_at_end": False, "use_leave_one_out_baseline": False}
-    recipe["data"] = {"shuffle": False, "train": write_questions(tmp_path / "q.jsonl", [(d, d) for d in DIGITS * 99])}
+    recipe["grpo"] |= {"val_at_start": False, "val_at_end": False}
+    recipe["data"] = {"train": write_questions(tmp_path / "q.jsonl", [(d, d) for d in DIGITS * 99])}
     recipe["loss_fn"] = {"reference_policy_kl_penalty": 0}
     (tmp_path / "digits.yaml").write_text(json.dumps(recipe))
 
