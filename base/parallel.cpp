@@ -1,17 +1,27 @@
 #include "base/parallel.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <future>
-#include <thread>
 #include <vector>
 
 namespace reins {
 
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return CPU_SETSIZE;  // It fails on a machine with more cores than the set holds.
+}
+
+size_t ParallelThreads() {
+  constexpr int kMostThreads = 16;
+  return std::min(UsableCores(), kMostThreads);
+}
+
 void ForEachInParallel(size_t count, const std::function<void(size_t)>& work) {
-  constexpr size_t kMostThreads = 16;
   constexpr size_t kLeastPerThread = 8;
-  const size_t cores = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);
-  const size_t threads = std::clamp<size_t>(count / kLeastPerThread, 1, cores);
+  const size_t threads = std::clamp<size_t>(count / kLeastPerThread, 1, ParallelThreads());
   const auto run_share = [&](size_t share) {
     for (size_t i = count * share / threads; i < count * (share + 1) / threads; ++i) work(i);
   };

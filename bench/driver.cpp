@@ -19,6 +19,7 @@
 #include "algorithms/checks/history.h"
 #include "base/files.h"
 #include "base/logging.h"
+#include "base/parallel.h"
 #include "base/safetensors.h"
 #include "base/secrets.h"
 #include "bench/stand_in_engine.h"
@@ -161,7 +162,7 @@ void Measure(const std::vector<std::string>& overrides) {
   const auto row = [](std::string_view name, double value, const char* unit) {
     std::cout << absl::StrFormat("%-42s %8.3f %s\n", name, value, unit);
   };
-  std::cout << config.cluster.gpus_per_node << " workers on " << std::thread::hardware_concurrency() << " cores\n";
+  std::cout << config.cluster.gpus_per_node << " workers on " << UsableCores() << " cores\n";
   row("Tokens a step", Median(history.at("train/total_num_tokens")) / 1e6, "million");
   row("Median step after the first", Median(history.at("timing/train/total_step_time")), "s");
   constexpr std::string_view kPhase = "timing/train/";

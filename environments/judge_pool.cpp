@@ -1,7 +1,5 @@
 // RunJudge.
 
-#include <sched.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
@@ -9,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/parallel.h"
 #include "environments/environment.h"
 
 namespace reins {
@@ -33,10 +32,7 @@ class JudgePool {
   }
 
   JudgePool() {
-    constexpr int kMostThreads = 16;
-    cpu_set_t cores;
-    const int count = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : kMostThreads;
-    for (int i = 0; i < std::min(count, kMostThreads); ++i) threads_.emplace_back([this] { Work(); });
+    for (size_t left = ParallelThreads(); left > 0; --left) threads_.emplace_back([this] { Work(); });
   }
 
   ~JudgePool() {

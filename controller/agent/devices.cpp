@@ -3,12 +3,12 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
-#include <sched.h>
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/gpus.h"
+#include "base/parallel.h"
 
 namespace reins {
 namespace {
@@ -90,9 +90,8 @@ void Devices::Seat(proto::ProcessLaunch& worker) const {
 }
 
 std::optional<int> Devices::ThreadsPerWorker() const {
-  cpu_set_t cores;
-  if (node_.devices_size() == 1 || sched_getaffinity(0, sizeof(cores), &cores) != 0) return std::nullopt;
-  return std::max(1, CPU_COUNT(&cores) / node_.devices_size());
+  if (node_.devices_size() == 1) return std::nullopt;
+  return std::max(1, UsableCores() / node_.devices_size());
 }
 
 }  // namespace reins

@@ -10,6 +10,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "data/vectorised.h"
 
 namespace reins {
@@ -17,7 +18,6 @@ namespace {
 
 constexpr int64_t kTileColumns = 64;  // Their sums fit in registers.
 constexpr int64_t kBlockRows = 16;    // A tile of A stays in the first cache while this many rows use it.
-constexpr unsigned kMostThreads = 16;
 
 template <typename T>
 T Load(const char* bytes, int64_t index) {
@@ -172,8 +172,7 @@ std::string_view WeightConverter::Convert(const StoredTensor& weight, const std:
   };
   {
     constexpr size_t kLeastBytesEach = 1 << 18;
-    const size_t threads =
-        std::min<size_t>({size / kLeastBytesEach, std::thread::hardware_concurrency(), kMostThreads});
+    const size_t threads = std::min<size_t>(size / kLeastBytesEach, ParallelThreads());
     std::vector<std::jthread> others;
     for (size_t thread = 1; thread < threads; ++thread) others.emplace_back(convert_blocks);
     convert_blocks();

@@ -7,10 +7,10 @@
 #include <array>
 #include <deque>
 #include <future>
-#include <thread>
 
 #include "base/error.h"
 #include "base/logging.h"
+#include "base/parallel.h"
 #include "base/pulse.h"
 #include "data/files/locations.h"
 #include "data/sets/preference_rows.h"
@@ -87,8 +87,7 @@ class Scan {
       : rules_(rules), layout_(*std::ranges::find(kLayouts, rules.entry.kind, &Layout::kind)) {}
 
   void ReadFile(const DataFile& file, RowSource source) {
-    constexpr size_t kMostThreads = 16;
-    static const size_t threads = std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);
+    const size_t threads = ParallelThreads();
     source.name = file.path;
     const auto shared = std::make_shared<const RowSource>(std::move(source));
     const auto records = AfterEarlierFaults([&] { return OpenRecords(file, FieldsToRead(rules_, layout_)); });

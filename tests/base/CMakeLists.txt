@@ -1,4 +1,4 @@
-reins_test(base SOURCES host_memory_test.cpp safetensors_test.cpp USES reins_base)
+reins_test(base SOURCES host_memory_test.cpp parallel_test.cpp safetensors_test.cpp USES reins_base)
 
 add_executable(copy_safetensors copy_safetensors.cpp)
 target_link_libraries(copy_safetensors PRIVATE reins_base)
