@@ -149,7 +149,7 @@ Workload TypicalStep(const PreparedJob& job) {
 void PrintStepTime(const PreparedJob& job, const JobLayout& layout, const Workload& workload) {
   const JobConfig& config = job.config;
   const JobShapes shapes = job.model.Shapes();
-  const int64_t epochs = config.algorithm == Algorithm::kPpo ? config.ppo.ppo_epochs : 1;
+  const int64_t epochs = config.EpochsPerStep();
   const bool policy_gradient = config.algorithm == Algorithm::kGrpo || config.algorithm == Algorithm::kPpo;
   const StepEstimate step =
       EstimateStep(config, shapes, layout, kH100, workload, policy_gradient && ScoresPrevious(config, epochs));

@@ -12,8 +12,7 @@ namespace {
 
 int64_t OptimizerStepsPerChange(const JobConfig& config) {
   if (!config.Trains()) return 1;
-  const int64_t epochs = config.algorithm == Algorithm::kPpo ? config.ppo.ppo_epochs : 1;
-  return epochs * config.rollout.SamplesPerStep() / config.policy.train_global_batch_size;
+  return config.EpochsPerStep() * config.rollout.SamplesPerStep() / config.policy.train_global_batch_size;
 }
 
 }  // namespace

@@ -380,6 +380,9 @@ struct JobConfig {
   // The rows of data that a step trains on: prompts, conversations or pairs.
   int64_t RowsPerStep() const { return Generates() ? rollout.num_prompts_per_step : policy.train_global_batch_size; }
 
+  // How many times a step trains on each of its samples.
+  int64_t EpochsPerStep() const { return algorithm == Algorithm::kPpo ? ppo.ppo_epochs : 1; }
+
   // Whether the job needs log-probs under the policy's starting weights: DPO, and any KL penalty.
   bool NeedsReference() const;
 };

@@ -230,8 +230,8 @@ StepEstimate EstimateStep(const JobConfig& config, const JobShapes& shapes, cons
   };
   const auto train = [&](const SpreadModel& model, const TrainedModelConfig& trained, bool cut) {
     const int64_t updates = config.Generates() ? CeilDiv(samples.size(), trained.train_global_batch_size) : 1;
-    const int64_t epochs = config.algorithm == Algorithm::kPpo ? config.ppo.ppo_epochs : 1;
-    training = training + (Passes(model, plan, samples, updates).Train(trained.training, cut) * Real(epochs));
+    const Cost epoch = Passes(model, plan, samples, updates).Train(trained.training, cut);
+    training = training + (epoch * Real(config.EpochsPerStep()));
   };
   const SpreadModel policy(shapes.policy, layout.trainers.policy, cluster);
   if (scores_previous) score(policy, truncated);
