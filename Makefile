@@ -54,7 +54,8 @@ test: test-deps configure
 	OMP_NUM_THREADS=1 ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
 	$(PYTEST)
 
-soak: test-deps build
+soak: test-deps configure
+	$(NINJA)
 	scripts/install-deps.sh soak
 	$(PYTEST) -m soak
 
