@@ -16,8 +16,11 @@ HOST = socket.gethostname()
 
 @pytest.fixture
 def training(launch, tiny_recipe):
-    def start(*arguments):
+    def start(*arguments, on_hang_up=signal.SIG_DFL):
+        # Reins inherits this, and the tests may themselves be under nohup.
+        ours = signal.signal(signal.SIGHUP, on_hang_up)
         run = launch("run", tiny_recipe, *ENDLESS, *arguments)
+        signal.signal(signal.SIGHUP, ours)
         run.wait_for_steps(1)
         return run
 
@@ -112,6 +115,14 @@ def test_a_signal_saves_and_stops(training, target, request_to_stop):
 
     assert run.finish().status["status"] == "stopped"
     assert (run.log_folder / "model" / "model.safetensors").exists()
+
+
+def test_a_run_under_nohup_trains_on_after_a_hang_up(training):
+    run = training(NO_RESTARTS, on_hang_up=signal.SIG_IGN)
+    run.signal_group(signal.SIGHUP)
+
+    run.wait_for_steps(len(run.metrics) + 50)
+    assert run.status["status"] == "running"
 
 
 def stuck_in_validation(tiny_recipe, folder: Path) -> list[str]:
