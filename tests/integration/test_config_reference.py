@@ -15,9 +15,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support.paths import ROOT
 from tests.support.probes import ask
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/config.md"
+PAGE = ROOT / "docs/config.md"
 RL = ("grpo", "ppo")
 ROLLOUTS = (*RL, "distillation")
 TRAINING = (*ROLLOUTS, "sft", "dpo", "rm")

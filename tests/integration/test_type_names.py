@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support.paths import ROOT
+
 FOLDERS = {
     "reins": "base spec proto data environments algorithms controller cli",
     "reins-worker": "base spec proto data engine workers",

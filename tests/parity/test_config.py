@@ -16,10 +16,11 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
+from tests.support.paths import ROOT
+
 pytestmark = pytest.mark.filterwarnings("ignore:In the sequence")  # OmegaConf's, on an empty argument.
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
 SHORT_RECIPE = {"grpo": {}, "policy": {"model_name": "m"}, "data": {"train": {"dataset_name": "arithmetic"}}}
 RESOLVERS = {"add": lambda a, b: a + b, "mul": lambda a, b: a * b, "div": lambda a, b: a / b, "max": max}
 
