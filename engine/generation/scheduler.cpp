@@ -76,11 +76,8 @@ void Scheduler::Submit(GroupRequest request, int32_t weight_version) {
     group->sequences.push_back({.history = request.history, .response = {.weight_version = weight_version}});
   }
   waiting_ += request.responses;
-  const auto place = request.urgent
-                         ? std::ranges::find_if(groups_, [](const auto& other) { return !other->request.urgent; })
-                         : groups_.end();
   group->request = std::move(request);
-  groups_.insert(place, std::move(group));
+  QueueOf(group->request.urgent).push_back(std::move(group));
 }
 
 void Scheduler::Continue(NextTurn turn) {
@@ -185,41 +182,55 @@ int64_t Scheduler::UnfedTokens() const {
 
 void Scheduler::AdmitWaitingSequences(Prefill& prefill) {
   const int64_t rows = max_rows_ - UnfedTokens();
-  for (const std::shared_ptr<Group>& group : groups_) {
-    bool in_prefill = false;
-    for (Sequence& sequence : group->sequences) {
-      if (sequence.state != State::kWaiting) continue;
-      if (running_ >= rows) return;
-      const int64_t own_pages = CeilDiv(sequence.Known() + 1, kPageTokens);
-      const auto prompt_pages = [&] { return group->cached > 0 ? 0 : CeilDiv(group->SharedTokens(), kPageTokens); };
-      // Leave each running sequence a page to grow into, or admission would only cause the next preemption. An idle
-      // conversation stands for one, and is evicted only if it comes to that.
-      const auto reserve = [&] { return std::max<int64_t>(running_ - (cached_ - running_), 0); };
-      while (prompt_pages() + own_pages + reserve() > free_pages()) {
-        // While most of the cache is at work, environments answer soon, and the evicted would be back at once.
-        if (cached_ - running_ <= running_) return;
-        EvictYoungestIdle();
-      }
-
-      const bool prompt_cached = group->cached > 0;
-      Allocate(group->prompt_pages, prompt_pages());
-      Allocate(sequence.pages, own_pages);
-      ++group->cached;
-      ++cached_;
-      sequence.fed = sequence.Known();
-      Move(*group, sequence, State::kRunning);
-
-      if (prompt_cached && sequence.fed == 0) continue;
-      if (!std::exchange(in_prefill, true)) {
-        prefill.batch.AddPrompt(group->request.prompt, group->request.images);
-        prefill.prompt_pages.push_back(prompt_cached ? std::vector<int32_t>{} : group->prompt_pages);
-      }
-      Tokens known = sequence.history;
-      known.insert(known.end(), sequence.response.tokens.begin(), sequence.response.tokens.end());
-      prefill.batch.samples.push_back({static_cast<int32_t>(prefill.batch.prompts.size()) - 1, std::move(known)});
-      prefill.sample_pages.push_back(sequence.pages);
+  auto next = groups_.begin();
+  for (const bool urgent : {true, false}) {
+    for (; next != groups_.end() && (*next)->request.urgent == urgent; ++next) {
+      if (!Admit(**next, rows, prefill)) return;
+    }
+    for (Groups& queue = QueueOf(urgent); !queue.empty();) {
+      Group& group = *queue.front();
+      groups_.splice(next, queue, queue.begin());
+      if (!Admit(group, rows, prefill)) return;
     }
   }
+}
+
+// Returns false if one of its sequences has to wait on.
+bool Scheduler::Admit(Group& group, int64_t rows, Prefill& prefill) {
+  bool in_prefill = false;
+  for (Sequence& sequence : group.sequences) {
+    if (sequence.state != State::kWaiting) continue;
+    if (running_ >= rows) return false;
+    const int64_t own_pages = CeilDiv(sequence.Known() + 1, kPageTokens);
+    const auto prompt_pages = [&] { return group.cached > 0 ? 0 : CeilDiv(group.SharedTokens(), kPageTokens); };
+    // Leave each running sequence a page to grow into, or admission would only cause the next preemption. An idle
+    // conversation stands for one, and is evicted only if it comes to that.
+    const auto reserve = [&] { return std::max<int64_t>(running_ - (cached_ - running_), 0); };
+    while (prompt_pages() + own_pages + reserve() > free_pages()) {
+      // While most of the cache is at work, environments answer soon, and the evicted would be back at once.
+      if (cached_ - running_ <= running_) return false;
+      EvictYoungestIdle();
+    }
+
+    const bool prompt_cached = group.cached > 0;
+    Allocate(group.prompt_pages, prompt_pages());
+    Allocate(sequence.pages, own_pages);
+    ++group.cached;
+    ++cached_;
+    sequence.fed = sequence.Known();
+    Move(group, sequence, State::kRunning);
+
+    if (prompt_cached && sequence.fed == 0) continue;
+    if (!std::exchange(in_prefill, true)) {
+      prefill.batch.AddPrompt(group.request.prompt, group.request.images);
+      prefill.prompt_pages.push_back(prompt_cached ? std::vector<int32_t>{} : group.prompt_pages);
+    }
+    Tokens known = sequence.history;
+    known.insert(known.end(), sequence.response.tokens.begin(), sequence.response.tokens.end());
+    prefill.batch.samples.push_back({static_cast<int32_t>(prefill.batch.prompts.size()) - 1, std::move(known)});
+    prefill.sample_pages.push_back(sequence.pages);
+  }
+  return true;
 }
 
 // All rows of a step write to the cache before any reads it, so several may be successive tokens of one sequence.

@@ -72,18 +72,21 @@ class Scheduler {
   enum class State : uint8_t { kWaiting, kRunning, kListening, kFinished };
   struct Sequence;
   struct Group;
+  using Groups = std::list<std::shared_ptr<Group>>;
   struct RowOwner {
     std::shared_ptr<Group> group;
     int index;
     int32_t turn;  // The draw is dropped unless the sequence is still in this one.
   };
 
+  Groups& QueueOf(bool urgent) { return urgent ? urgent_ : ordinary_; }
   void ResumeCachedSequences();
   void GrowRunningSequences();
   void PreemptYoungest();
   void EvictYoungestIdle();
   int64_t UnfedTokens() const;
   void AdmitWaitingSequences(Prefill& prefill);
+  bool Admit(Group& group, int64_t rows, Prefill& prefill);
   void AddRows(const std::shared_ptr<Group>& group, DecodeStep& step, std::vector<RowOwner>& owners,
                int64_t& spare_rows);
   void EndTurn(const RowOwner& owner, std::vector<GeneratedGroup>& finished);
@@ -95,7 +98,10 @@ class Scheduler {
   int64_t max_rows_;
   StopRule stop_rule_;
   std::vector<int32_t> free_pages_;
-  std::list<std::shared_ptr<Group>> groups_;  // Urgent ones first, and then the oldest.
+  Groups groups_;  // Urgent ones first, and then the oldest.
+  // Those whose turn has not come. They are kept apart so that a step costs the same however many there are.
+  Groups urgent_;
+  Groups ordinary_;
   std::list<std::vector<RowOwner>> unrecorded_;
   std::map<std::pair<uint64_t, int32_t>, std::shared_ptr<Group>> listening_;  // By request and response.
   int64_t running_ = 0;

@@ -209,6 +209,7 @@ TEST(Scheduler, ConversationsDoNotDependOnWhenTheyAreAnsweredOrOnLosingTheirPage
     std::vector<GroupRequest> requests;
     for (int id = 0, count = between(1, 3); id < count; ++id) {
       requests.push_back(Request(id, *rc::gen::element(1, 2, 64, 65, 66), between(1, 3), *rc::gen::element(1, 63, 64)));
+      requests.back().urgent = between(0, 1) == 0;
       if (between(0, 3) > 0) continue;
       requests.back().first_response = 5;  // As when another generator is lost.
       requests.back().history.assign(between(1, 70), 7);
@@ -235,10 +236,35 @@ TEST(Scheduler, ResponsesDoNotDependOnBatchingOrPreemption) {
     for (int id = 0, count = between(1, 3); id < count; ++id) {
       requests.push_back(Request(id, *rc::gen::element(1, 2, 64, 65, 66, 200), between(1, 4),
                                  *rc::gen::element(1, 2, 63, 64, 65, 200)));
+      requests.back().urgent = between(0, 1) == 0;
     }
     preemptions += GenerateTogether(requests, between(1, 12), between(8, 14)).preemptions;
   }));
   EXPECT_GT(preemptions, 0);
+}
+
+TEST(Scheduler, UrgentRequestsStartBeforeAllThatWaitAndOtherwiseTheOldest) {
+  Scheduler scheduler(/*max_rows=*/1, /*pages=*/8, StopAtZero);
+  const auto submit = [&](uint64_t id, bool urgent) {
+    GroupRequest request = Request(id, 5, 1, /*max_new_tokens=*/3);
+    request.urgent = urgent;
+    scheduler.Submit(request, 0);
+  };
+  std::vector<uint64_t> finished;
+  const auto run_until_finished = [&](size_t count) {
+    const TokenId token = 1;
+    const float log_prob = 0;
+    while (finished.size() < count) {
+      ASSERT_EQ(scheduler.Plan().rows.size(), 1);
+      for (const GeneratedGroup& group : scheduler.Record(&token, &log_prob)) finished.push_back(group.id);
+    }
+  };
+  for (uint64_t id = 0; id < 4; ++id) submit(id, /*urgent=*/id == 2);
+  run_until_finished(2);
+  for (uint64_t id = 4; id < 7; ++id) submit(id, /*urgent=*/id != 5);
+  run_until_finished(7);
+  EXPECT_EQ(finished, (std::vector<uint64_t>{2, 0, 4, 6, 1, 3, 5}));
+  EXPECT_TRUE(scheduler.Idle());
 }
 
 TEST(Scheduler, AGroupRunsItsPromptOnceAndSharesItsPages) {
