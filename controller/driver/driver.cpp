@@ -124,7 +124,7 @@ class Driver {
   void Observe(const Standing& standing) {
     stage_ = standing.stage;
     Change([&](proto::DriverState& state) {
-      validating_since_ = standing.validating ? std::optional(validating_since_.value_or(clock_.Now())) : std::nullopt;
+      validating_since_ = standing.validating ? std::optional(validating_since_.value_or(awake_.Now())) : std::nullopt;
       proto::Progress& progress = *state.mutable_progress();
       progress.set_log_folder(standing.log_folder);
       progress.set_step(standing.step);
@@ -174,10 +174,11 @@ class Driver {
   }
 
   // A validation that outlasts the one before shows its time so far, so that monitors do not take it for a stall.
+  // That time ends at its latest progress, or they would never notice one that does stall.
   void TimeValidation(proto::DriverState& state) {
-    if (!validating_since_ || roster_->Starved() > Seconds(0)) return;
+    if (!validating_since_) return;
     double& seconds = (*state.mutable_progress()->mutable_metrics())[kValidationSeconds];
-    seconds = std::max(seconds, (clock_.Now() - *validating_since_).count());
+    seconds = std::max(seconds, (roster_->MovedAt() - *validating_since_).count());
   }
 
   void Orphan(const std::string& cause) {

@@ -106,6 +106,12 @@ Seconds Roster::Starved() {
   return waiting_ > 0 ? looked_at_ - starved_since_.value_or(looked_at_) : Seconds(0);
 }
 
+Seconds Roster::MovedAt() {
+  const Seconds starved = Starved();
+  const std::lock_guard lock(mutex_);
+  return std::min(watchdog_.moved_at(), looked_at_ - starved);
+}
+
 Metrics Roster::Usage(int64_t trainer_tensor) {
   // The ranks of a tensor group preempt together, so only the first one counts.
   std::vector<std::pair<WorkerLink*, bool>> workers;

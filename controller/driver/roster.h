@@ -52,6 +52,8 @@ class Roster {
   bool AskedToStop() const;
   // For how long the job has been waiting with no generator at all, as of the last look.
   Seconds Starved();
+  // The last look at which the job had made progress, and was not starved.
+  Seconds MovedAt();
 
   const std::vector<WorkerLink*>& trainers() const { return trainers_; }
   // What TrainingGroup::Usage gives: preemptions are summed, and the rest are the most of any worker.

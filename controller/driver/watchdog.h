@@ -21,6 +21,7 @@ class Watchdog {
 
   // `workers` are by rank.
   std::optional<proto::Fault> Look(Seconds now, uint64_t own_pulses, std::span<const WorkerLink::Signs> workers);
+  Seconds moved_at() const { return moved_at_; }
 
  private:
   Seconds stall_timeout_;

@@ -3,7 +3,7 @@ groups:
     rules:
       # A job's own pace says what is too long for it: five times its longest step or validation of the past day, and
       # at least 15 minutes. Until it has shown a pace, it gets two hours. A validation that is under way counts with its
-      # time so far, so a long first one is no stall.
+      # time up to its latest progress, so a long first one is no stall.
       - record: reins:job_stall_limit_seconds
         expr: |
           clamp_min(

@@ -136,17 +136,51 @@ def stuck_in_validation(tiny_recipe, folder: Path) -> list[str]:
     ]
 
 
+def validation_seconds(cluster, job: int) -> float:
+    return cluster.status(job).get("metrics", {}).get("timing/validation/total_validation_time", 0)
+
+
 def test_a_validation_shows_its_time_so_far_and_the_one_at_the_start_is_not_waited_for(cluster, tiny_recipe, tmp_path):
     cluster.start_controller()
     cluster.start_agent("a")
     job = cluster.submit(tiny_recipe, *stuck_in_validation(tiny_recipe, tmp_path))
-    timing = "timing/validation/total_validation_time"
-    wait_until(lambda: cluster.status(job).get("metrics", {}).get(timing, 0) > 1, "the validation's time")
+    wait_until(lambda: validation_seconds(cluster, job) > 1, "the validation's time")
 
     cluster.run("cancel", job)
     assert "Stopping" not in cluster.run("logs", "-f", job, exit_status=None).stdout
     assert cluster.status(job)["reason"] == "the job was stopped before it began to train"
     assert outcomes(cluster.work) == ["stopped"]
+
+
+def test_a_validation_that_stands_still_gains_no_time(cluster, tiny_recipe, tmp_path):
+    """The stall alert's limit is a multiple of that time, and would otherwise never be reached."""
+    rows = tmp_path / "many.jsonl"
+    rows.write_text("".join(f'{{"input": "Say {number}", "output": "3"}}\n' for number in range(200_000)))
+    cluster.start_controller("--heartbeat-timeout", 600)
+    cluster.start_agent("a")
+    job = cluster.submit(
+        tiny_recipe,
+        f"++data.validation={{dataset_name:ResponseDataset,data_path:{rows}}}",
+        "++grpo.val_at_start=true",
+        "++grpo.max_val_samples=null",
+        "++cluster.stall_timeout_seconds=600",
+    )
+    wait_until(lambda: validation_seconds(cluster, job) > 0, "the validation's time")
+    (worker,) = cluster.worker_pids()
+    os.kill(worker, signal.SIGSTOP)
+
+    def holds_for_three_heartbeats() -> bool:
+        before = validation_seconds(cluster, job)
+        time.sleep(3)
+        return validation_seconds(cluster, job) == before
+
+    wait_until(holds_for_three_heartbeats, "the validation's time to stop")
+    status = cluster.status(job)
+    assert status["state"] == "running" and "validation/accuracy" not in status["metrics"]
+    os.kill(worker, signal.SIGCONT)
+    stopped_at = validation_seconds(cluster, job)
+    wait_until(lambda: validation_seconds(cluster, job) > stopped_at, "the validation's time to go on")
+    cluster.run("cancel", job)
 
 
 def test_a_run_that_has_finished_does_not_wait_for_its_worker(launch, tiny_recipe, tmp_path):
